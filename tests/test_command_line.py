@@ -112,8 +112,8 @@ def test_a_second_process_and_a_new_model_compile_nothing():
 def test_compiling_is_announced(tmp_path, monkeypatch):
     monkeypatch.setenv("MUHAT_CACHE_DIR", str(tmp_path))
     code = (
-        "import numpy as np; from muhat.kernels.linear import add_rows\n"
-        "add_rows(np.ones(1), np.ones((1, 1)), *(row := np.zeros(1, int), np.ones((1, 1)), row))"
+        "import numpy as np; from muhat.kernels.covariance import inverse_root\n"
+        "inverse_root(np.eye(8), np.arange(8), np.ones(8, bool), np.zeros((2, 8)))"
     )
     assert "compiling" in python(code).stderr
     assert python(code).stderr == ""

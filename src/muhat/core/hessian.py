@@ -7,30 +7,35 @@ import numpy as np
 from muhat.core.arrays import Floats, Ints
 
 
-class LocalBlocks(NamedTuple):
-    """n groups of m parameters. No two groups couple."""
-
-    parameters: Ints  # (n, m)
-    within: Floats  # (n, m, m)
-    to_shared: Floats  # (n, m, shared)
-
-
 class Hessian(NamedTuple):
+    """The local parameters come in groups, and no two groups couple."""
+
     shared: Ints
     among_shared: Floats
-    local: tuple[LocalBlocks, ...] = ()
+    local: Ints = np.zeros(0, dtype=np.int64)
+    groups: Ints = np.zeros(1, dtype=np.int64)  # group g is local[groups[g]:groups[g + 1]]
+    within: Floats = np.zeros((0, 0))  # (local parameter, member of its group)
+    to_shared: Floats = np.zeros((0, 0))  # (local parameter, shared parameter)
 
     @property
     def size(self) -> int:
-        return len(self.shared) + sum(blocks.parameters.size for blocks in self.local)
+        return len(self.shared) + len(self.local)
+
+    def grouped(self, entries: Floats) -> tuple[Ints, Ints, Floats]:
+        """The rows, columns and values of a matrix that is stored like `within`."""
+        sizes = np.diff(self.groups)
+        i, member = np.nonzero(np.arange(entries.shape[1]) < np.repeat(sizes, sizes)[:, None])
+        partner = np.repeat(self.groups[:-1], sizes)[i] + member
+        return self.local[i], self.local[partner], entries[i, member]
 
     def dense(self) -> Floats:
         matrix = np.zeros((self.size, self.size))
-        matrix[np.ix_(self.shared, self.shared)] = self.among_shared
-        for index, within, to_shared in self.local:
-            matrix[index[:, :, None], index[:, None, :]] = within
-            matrix[index[:, :, None], self.shared] = to_shared
-            matrix[self.shared, index[:, :, None]] = to_shared
+        matrix[self.shared[:, None], self.shared] = self.among_shared
+        if len(self.local):
+            rows, columns, values = self.grouped(self.within)
+            matrix[rows, columns] = values
+            matrix[self.local[:, None], self.shared] = self.to_shared
+            matrix[self.shared, self.local[:, None]] = self.to_shared
         return matrix
 
     def column(self, parameter: int) -> Floats:
@@ -38,10 +43,12 @@ class Hessian(NamedTuple):
         if is_it.any():
             place = is_it.argmax()
             result[self.shared] = self.among_shared[place]
-            for index, _, to_shared in self.local:
-                result[index] = to_shared[:, :, place]
-        for index, within, to_shared in self.local:
-            for group, member in np.argwhere(index == parameter):
-                result[self.shared] = to_shared[group, member]
-                result[index[group]] = within[group, member]
+            if len(self.local):
+                result[self.local] = self.to_shared[:, place]
+            return result
+        place = (self.local == parameter).argmax()
+        group = self.groups.searchsorted(place, "right")
+        members = self.local[self.groups[group - 1] : self.groups[group]]
+        result[self.shared] = self.to_shared[place]
+        result[members] = self.within[place, : len(members)]
         return result

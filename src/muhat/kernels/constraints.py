@@ -68,6 +68,18 @@ def add_constraints(constraints: Constraints, x: Floats, gradient: Floats) -> fl
 
 
 @inner
+def add_constraint_curvature(constraints: Constraints, x: Floats, curvature: Floats) -> None:
+    """Add the second derivatives of the uncorrelated terms."""
+    auxiliary = constraints.auxiliary
+    for i in range(constraints.gaussian.size):
+        p = constraints.gaussian[i]
+        above = x[p] > auxiliary[p]
+        curvature[p] += constraints.precision_above[i] if above else constraints.precision_below[i]
+    for p in constraints.poisson:
+        curvature[p] += auxiliary[p] / (x[p] * x[p]) if auxiliary[p] > 0 else 0.0
+
+
+@inner
 def linearise_constraints(
     constraints: Constraints, x: Floats, softness: float, metric: Metric
 ) -> None:

@@ -4,12 +4,13 @@ The rows of every matrix are padded to whole lanes.
 """
 
 import math
+from typing import Any
 
-from muhat.core.arrays import Floats, Ints
-from muhat.kernels.jit import inner, kernel
+from muhat.core.arrays import Floats
+from muhat.kernels.jit import inner
 from muhat.kernels.lanes import LANES, load, spread, store, total
 
-_ROWS_IN_CACHE = 64
+ROWS_IN_CACHE = 64
 
 
 @inner
@@ -45,57 +46,54 @@ def add_multiple(factor: float, source: Floats, target: Floats) -> None:
         target[i] += factor * source[i]
 
 
-@kernel
-def add_rows(factors: Floats, source: Floats, from_row: Ints, target: Floats, to_row: Ints) -> None:
-    """A sparse product: target[to_row[i]] += factors[i]·source[from_row[i]]. Needs no padding."""
-    for i in range(factors.size):
-        add_multiple(factors[i], source[from_row[i]], target[to_row[i]])
-
-
-@kernel
-def add_entries(values: Floats, rows: Ints, columns: Ints, target: Floats) -> None:
-    for i in range(values.size):
-        target[rows[i], columns[i]] += values[i]
+@inner
+def combination(weights: Floats, matrix: Floats, first: int, last: int, column: int) -> Any:
+    """The lanes from `column` of Σ weights[k]·matrix[k], for k from `first` up to `last`."""
+    width, whole = matrix.shape[1], last - max(last - first, 0) % 4
+    a, b, c, d = spread(0.0), spread(0.0), spread(0.0), spread(0.0)
+    for k in range(first, whole, 4):
+        at = k * width + column
+        a += weights[k] * load(matrix, at)
+        b += weights[k + 1] * load(matrix, at + width)
+        c += weights[k + 2] * load(matrix, at + 2 * width)
+        d += weights[k + 3] * load(matrix, at + 3 * width)
+    for k in range(whole, last):
+        a += weights[k] * load(matrix, k * width + column)
+    return (a + b) + (c + d)
 
 
 @inner
-def add_gram(matrix: Floats, gram: Floats) -> None:
-    """Add the upper triangle of matrixᵀ·matrix to `gram`."""
-    rows, width = matrix.shape
-    for first in range(0, rows, _ROWS_IN_CACHE):
+def add_product(left: Floats, right: Floats, target: Floats) -> None:
+    """Add the upper triangle of leftᵀ·right to `target`."""
+    rows, width = left.shape
+    for first in range(0, rows, ROWS_IN_CACHE):
         for i in range(0, width, 4):
             for j in range(i - i % LANES, width, LANES):
                 at = i * width + j
-                a, b = load(gram, at), load(gram, at + width)
-                c, d = load(gram, at + 2 * width), load(gram, at + 3 * width)
-                for k in range(first, min(first + _ROWS_IN_CACHE, rows)):
-                    row = load(matrix, k * width + j)
-                    a += matrix[k, i] * row
-                    b += matrix[k, i + 1] * row
-                    c += matrix[k, i + 2] * row
-                    d += matrix[k, i + 3] * row
-                store(gram, at, a)
-                store(gram, at + width, b)
-                store(gram, at + 2 * width, c)
-                store(gram, at + 3 * width, d)
+                a, b = load(target, at), load(target, at + width)
+                c, d = load(target, at + 2 * width), load(target, at + 3 * width)
+                for k in range(first, min(first + ROWS_IN_CACHE, rows)):
+                    row = load(right, k * width + j)
+                    a += left[k, i] * row
+                    b += left[k, i + 1] * row
+                    c += left[k, i + 2] * row
+                    d += left[k, i + 3] * row
+                store(target, at, a)
+                store(target, at + width, b)
+                store(target, at + 2 * width, c)
+                store(target, at + 3 * width, d)
 
 
 @inner
-def cholesky(matrix: Floats, inverse_diagonal: Floats) -> None:
-    """Factorise 1 + matrix as UᵀU, leaving U above the diagonal and zeros on and below it."""
+def cholesky(matrix: Floats, inverse_diagonal: Floats, least_pivot: float) -> None:
+    """Factorise 1 + matrix as UᵀU, leaving U above the diagonal and zeros just left of that."""
     width = matrix.shape[1]
     for i in range(inverse_diagonal.size):
         first = i - i % LANES
         for j in range(first, width, LANES):
-            even, odd = spread(0.0), spread(0.0)
-            for k in range(1, i, 2):
-                even += matrix[k - 1, i] * load(matrix, (k - 1) * width + j)
-                odd += matrix[k, i] * load(matrix, k * width + j)
-            if i % 2:
-                even += matrix[i - 1, i] * load(matrix, (i - 1) * width + j)
-            store(matrix, i * width + j, load(matrix, i * width + j) - (even + odd))
-        # The pivots of one plus a Gram matrix are at least 1, whatever rounding says.
-        inverse_diagonal[i] = scale = 1 / math.sqrt(1 + max(matrix[i, i], 0.0))
+            at = i * width + j
+            store(matrix, at, load(matrix, at) - combination(matrix[:, i], matrix, 0, i, j))
+        inverse_diagonal[i] = scale = 1 / math.sqrt(max(1 + matrix[i, i], least_pivot))
         for j in range(first, width, LANES):
             store(matrix, i * width + j, load(matrix, i * width + j) * scale)
         for j in range(first, i + 1):

@@ -6,20 +6,20 @@ there are fewer rows than parameters, through Woodbury's identity.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.jit import inner
 from muhat.kernels.lanes import LANES, aligned, load, padded, spread, store, total
-from muhat.kernels.linear import add_gram, add_multiple, cholesky, dot, fill, solve_cholesky
+from muhat.kernels.linear import add_multiple, add_product, cholesky, dot, fill, solve_cholesky
+from muhat.kernels.pinned import Pinned
 
 # An unconstrained parameter gets this share of its Gauss-Newton curvature on the diagonal.
 _LEAST_DIAGONAL = 1e-11
 
 
-class Metric(NamedTuple):
+class Metric(Pinned):
     """A model's `linearise` fills the first four arrays."""
 
     jacobian: Floats  # (shared parameters, rows)
@@ -30,8 +30,12 @@ class Metric(NamedTuple):
     local: Ints
     local_row: Ints
 
+    def __getitem__(self, part: slice) -> tuple[Floats, ...]:
+        filled: list[Floats] = [self.jacobian, self.local_slope, self.weight, self.diagonal]
+        return tuple(filled[part])
 
-class Factors(NamedTuple):
+
+class Factors(Pinned):
     """M's factorisation. With C = diag(diagonal), its shared part is √C·(1 + Z·Zᵀ)·√C."""
 
     by_rows: bool  # Woodbury: factorise 1 + Zᵀ·Z instead
@@ -144,8 +148,9 @@ def factorise(metric: Metric, held: Flags, factors: Factors) -> None:
                 z[row, i] = jacobian[i, row] * root[row] * scale
     for at in range(0, factors.upper.size, LANES):
         store(factors.upper, at, spread(0.0))
-    add_gram(z, factors.upper)
-    cholesky(factors.upper, factors.inverse_diagonal)
+    add_product(z, z, factors.upper)
+    # The pivots of one plus a Gram matrix are at least 1, whatever rounding says.
+    cholesky(factors.upper, factors.inverse_diagonal, 1.0)
 
 
 @inner

@@ -11,6 +11,7 @@ from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.jit import inner, kernel
 from muhat.kernels.linear import add_multiple, copy, dot
 from muhat.kernels.metric import Factors, Metric, factorise, solve
+from muhat.kernels.pinned import Pinned
 from muhat.kernels.primitives import State, evaluate, linearise, use_data
 
 # Trajectories feel walls as springs, and so bounce. Their ends are judged by the true density.
@@ -45,7 +46,7 @@ class Point(NamedTuple):
     curvature: Floats  # what the change of variables and the priors add to the Hessian's diagonal
 
 
-class Chain(NamedTuple):
+class Chain(Pinned):
     mass: Metric
     factors: Factors
     here: Point
@@ -55,7 +56,7 @@ class Chain(NamedTuple):
     tally: Floats
 
 
-class Averages(NamedTuple):
+class Averages(Pinned):
     """Sums over draws of the metric in u, from which warm-up makes the next mass matrix."""
 
     scratch: Metric

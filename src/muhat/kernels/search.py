@@ -1,7 +1,6 @@
 """The lowest minimum: a descent, then probes of the places where the model suspects another."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from muhat.kernels.descent import LAST_SOFTNESS, Descent, descend
 from muhat.kernels.jit import inner, kernel
 from muhat.kernels.linear import copy, fill
 from muhat.kernels.metric import Metric
+from muhat.kernels.pinned import Pinned
 from muhat.kernels.primitives import Probes, State, evaluate, linearise, suggest, use_data
 
 MAX_PROBES = 32
@@ -19,7 +19,7 @@ _MAX_ROUNDS = 8
 _ROUGH, _NEARLY = 0.03, 1e-3
 
 
-class Search(NamedTuple):
+class Search(Pinned):
     """Work space. After a call, `others` holds the last data set's higher stationary points."""
 
     probes: Probes

@@ -1,16 +1,16 @@
 """One step of the descent: its direction within the bounds, and its length."""
 
 import math
-from typing import NamedTuple
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.jit import inner
 from muhat.kernels.linear import add_multiple, dot
 from muhat.kernels.metric import Factors, Metric, factorise, solve
+from muhat.kernels.pinned import Pinned
 from muhat.kernels.primitives import State, evaluate
 
 
-class Descent(NamedTuple):
+class Descent(Pinned):
     """Work space."""
 
     metric: Metric

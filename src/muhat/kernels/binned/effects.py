@@ -36,15 +36,6 @@ def bend(scheme: int, width: float, alpha: float, softness: float) -> tuple[floa
     )
 
 
-@kernel
-def bend_slopes(knobs: Knobs, x: Floats, slopes: Floats) -> None:
-    """t′(α) for each tile."""
-    for k in range(knobs.parameter.size):
-        slope = bend(knobs.scheme[k], knobs.width[k], x[knobs.parameter[k]], 0.0)[1]
-        for tile in range(knobs.tiles[k], knobs.tiles[k + 1]):
-            slopes[tile] = slope
-
-
 @inner
 def add_shifts(shapes: Knobs, x: Floats, softness: float, template: Floats) -> bool:
     """template += Σ α·odd + t(α)·even. Returns whether a kink was rounded."""

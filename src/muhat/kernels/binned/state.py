@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from muhat.core.arrays import Floats, Ints
 from muhat.kernels.constraints import Constraints
+from muhat.kernels.pinned import Pinned
 from muhat.kernels.tape import Tape
 
 # Interpolation schemes. SMOOTH is the polynomial of pyhf's and Combine's shapes. For a rate it
@@ -51,7 +52,7 @@ class Grid(NamedTuple):
     blocks: Ints  # (first cell, first bin, size)
     warped: Ints  # (block, whether logarithmic) for templates that are not just a sum
     warp: Floats  # (floor, total to renormalise to or 0)
-    links: Ints  # (cell, bin, parameter) for per-bin factors
+    links: Ints  # (cell, bin, parameter) for per-bin factors, ordered by cell
     pools: Ints  # (parameter, bin, first member, last member + 1)
     members: Ints  # (block, cell)
     member_error: Floats
@@ -102,7 +103,7 @@ class Memory(NamedTuple):
     scan: Floats  # scratch for each point of the scan
 
 
-class BinnedState(NamedTuple):
+class BinnedState(Pinned):
     grid: Grid
     shapes: Knobs
     rates: Knobs

@@ -118,7 +118,7 @@ class Layout:
                 start = self.parameters.slices[name].start + first
                 chosen = range(size) if bins is None else bins
                 rows += [(cell + b, first_bin + b, start + i) for i, b in enumerate(chosen)]
-        return _table(rows, 3)
+        return _table(sorted(rows), 3)
 
     def _pools(self, channels: Sequence[Channel]) -> tuple[Ints, Ints, Floats]:
         number = {(b.channel.name, b.sample.name): i for i, b in enumerate(self.blocks)}
@@ -187,6 +187,8 @@ class Layout:
         if len(self.shared) > MAX_SHARED:
             raise InputError(f"More than the limit of {MAX_SHARED} parameters act on several bins.")
         _require_room("bins times shared parameters", len(self.shared) * max(size, self.width))
+        crowd = np.bincount(self.local_bin, minlength=1).max()
+        _require_room("per-bin parameters times the most in one bin", len(local) * crowd)
         column = np.empty(size, dtype=np.int64)
         column[self.shared] = np.arange(len(self.shared))
         column[self.local] = -1 - np.arange(len(self.local))

@@ -105,7 +105,11 @@ class BinnedModel(CompiledModel):
         return poisson_constant(data[:bins]) + self.layout.constraints.constant(data[bins:])
 
     def hessian(self, x: Floats, data: Floats) -> Hessian:
-        return self._assembler.assemble(self.state(), self.metric_at(x, data), x)
+        if not hasattr(self._per_thread, "assembler"):
+            self._per_thread.assembler = HessianAssembler(self.layout)
+        assembler: HessianAssembler = self._per_thread.assembler
+        state, descent, _ = self.workspace()
+        return assembler.at(state, descent.metric, owned(x), owned(data))
 
     def along(self, points: Floats, data: Floats, index: int, positions: Floats) -> Floats:
         if not self.layout.only_scales(index):
@@ -220,10 +224,6 @@ class BinnedModel(CompiledModel):
     @cached_property
     def _start_means(self) -> Floats:
         return self.means(self.parameters.start)
-
-    @cached_property
-    def _assembler(self) -> HessianAssembler:
-        return HessianAssembler(self.layout)
 
     def _memory_at(self, x: Floats) -> Memory:
         self.evaluate(x, self.data)

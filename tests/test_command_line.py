@@ -91,6 +91,24 @@ def test_help_imports_nothing_heavy():
     assert "limit" in run.stdout and run.stdout.endswith("[]\n")
 
 
+def test_a_command_imports_only_its_own_module():
+    run = python(
+        "import sys, atexit; from muhat.cli.main import main\n"
+        "wanted = ('muhat.cli.commands.', 'rich.console', 'matplotlib', 'pandas')\n"
+        "atexit.register(lambda: print([m for m in sys.modules if m.startswith(wanted)]))\n"
+        f"main(['limit', {str(EXAMPLE)!r}, '--method', 'cls-asymptotic'])"
+    )
+    assert run.stdout.endswith("['muhat.cli.commands.results']\n")
+
+
+def test_a_table_is_folded_to_the_width_of_a_terminal(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "70")
+    words = "limit", EXAMPLE, "--method", "cls-asymptotic"
+    assert max(map(len, cli(*words).out.splitlines())) > 70
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert max(map(len, cli(*words).out.splitlines())) <= 70
+
+
 def test_a_second_process_and_a_new_model_compile_nothing():
     def job(path):
         return (

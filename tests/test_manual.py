@@ -10,7 +10,7 @@ import pytest
 import typer.main
 
 import muhat
-from muhat.cli.main import app
+from muhat.cli.app import build_app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,7 +21,7 @@ BLOCK = re.compile(
 )
 COMMAND = re.compile(r"(?:^(?:\$ )?|bin/|=\")muhat ([a-z-][^#\n|&]*)", re.MULTILINE)
 OPTION = re.compile(r"(?<![^\s`])--?[a-zA-Z][\w-]*")
-MUHAT = typer.main.get_command(app)
+MUHAT = typer.main.get_command(build_app())
 
 
 def pages(wanted=""):

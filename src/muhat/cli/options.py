@@ -1,17 +1,40 @@
-"""Options that several commands share."""
+"""Options that several commands share, alone and in groups."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from muhat.core.errors import InputError
+import muhat
+from muhat.cli.parsing import assignments, pairs
 
-Json = Annotated[bool, typer.Option("--json", help="Print the result's fields as JSON.")]
+Arguments = dict[str, Any]
+
+
+class Group(NamedTuple):
+    """Marks a parameter that stands for the options of `make`, and gets what `make` returns.
+
+    If `make` is a generator, the command runs while it waits at its one `yield`.
+    """
+
+    make: Callable[..., Any]
+    last: bool = False  # in --help
+
+
+def repeatable(text: str, metavar: str = "TEXT", *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=f"{text} Repeatable.")
+
+
+def methods(choices: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"{choices} Repeat it to compare.")
+
+
 Poi = Annotated[str | None, typer.Option(help="The parameter of interest. Default: the first.")]
 Level = Annotated[float, typer.Option(help="The confidence or credibility level.")]
+LevelByKind = Annotated[
+    float | None, typer.Option(help="Default: 0.95 for a limit, 0.6827 for an interval.")
+]
 Seed = Annotated[int | None, typer.Option(help="Default: a new seed, which the result records.")]
 Workers = Annotated[int | None, typer.Option(help="Threads. Default: all cores.")]
 Precision = Annotated[float | None, typer.Option(help="The relative Monte Carlo error to reach.")]
@@ -22,63 +45,99 @@ Toys = Annotated[int | None, typer.Option(help="The number of toys for each hypo
 Ensemble = Annotated[
     str | None, typer.Option(help="frequentist (the default) or prior-predictive (hybrid).")
 ]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run the toys on this Dask scheduler.")
-]
-Store = Annotated[
-    Path | None, typer.Option(help="A file that keeps finished toys, so that a run can resume.")
+Expected = Annotated[
+    bool | None, typer.Option(help="Find the expected band. Default: yes, except for bayes.")
 ]
 Shard = Annotated[
     str | None, typer.Option(metavar="I/N", help="Run only this share of the toys, into --store.")
 ]
-NuisancePriors = Annotated[
-    list[str] | None,
-    typer.Option("--nuisance-prior", metavar="NAME=PRIOR", help="A nuisance's prior. Repeatable."),
+FormulaOrToys = Annotated[list[str], methods("auto, asymptotic or toys.")]
+Size = Annotated[float | None, typer.Option(help="The largest size. Default: 0.05.")]
+SizeAsZ = Annotated[float | None, typer.Option("--z", help="The size, as a significance.")]
+Tau = Annotated[
+    float | None, typer.Option(help="The sideband's background over the signal region's.")
 ]
+Range = Annotated[
+    tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Default: about ±3σ.")
+]
+Points = Annotated[int, typer.Option(help="The number of values.")]
+Decimal = Annotated[str | None, typer.Option(help="The table's decimal mark, if in doubt.")]
+Patchset = Annotated[Path | None, typer.Option(help="A pyhf patchset.")]
+IgnoreDigest = Annotated[
+    bool, typer.Option("--ignore-digest", help="Use a patchset made for another workspace.")
+]
+Measurement = Annotated[str | None, typer.Option(help="Default: the first.")]
 
 
-@contextmanager
-def running(
-    workers: int | None, scheduler: str | None, store: Path | None
-) -> Iterator[dict[str, Any]]:
-    """The `workers`, `executor` and `store` arguments for --workers, --scheduler and --store."""
+def _load(
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL", help="A pyhf workspace, datacard, HistFactory XML or muhat model."
+        ),
+    ],
+    patchset: Patchset = None,
+    patch: Annotated[
+        list[str] | None,
+        repeatable("A JSON patch file, or a point's name or values in the patchset."),
+    ] = None,
+    ignore_digest: IgnoreDigest = False,
+    measurement: Measurement = None,
+    mass: Annotated[float | None, typer.Option(help="The signal's mass ($MASS).")] = None,
+    poi_per_signal: Annotated[
+        bool, typer.Option("--poi-per-signal", help="One strength for each signal of a datacard.")
+    ] = False,
+) -> "muhat.Model":
+    return muhat.load(
+        model, patchset=patchset, patch=patch or None, ignore_digest=ignore_digest,
+        measurement=measurement, mass=mass, poi_per_signal=poi_per_signal,
+    )  # fmt: skip
+
+
+def _running(
+    seed: Seed = None,
+    workers: Workers = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the toys on this Dask scheduler.")
+    ] = None,
+    store: Annotated[
+        Path | None, typer.Option(help="A file that keeps finished toys, so that a run can resume.")
+    ] = None,
+) -> Iterator[Arguments]:
+    arguments: Arguments = {"seed": seed, "workers": workers, "store": store}
     if scheduler is None:
-        yield {"workers": workers, "store": store}
+        yield arguments
         return
     from muhat.ensembles.executors import dask_executor
 
     with dask_executor(scheduler) as executor:
-        yield {"workers": workers, "executor": executor, "store": store}
+        yield arguments | {"executor": executor}
 
 
-def number_list(text: str | None) -> list[float] | None:
-    """Parse V1,V2,..."""
-    try:
-        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f"Expected numbers such as 0.5,1,2, not {text!r}.") from None
+def _testing(
+    statistic: Statistic = None, ensemble: Ensemble = None, asimov: Asimov = None
+) -> Arguments:
+    return {"statistic": statistic, "ensemble": ensemble, "asimov": asimov}
 
 
-def named_priors(texts: list[str] | None) -> dict[str, str] | None:
-    """Parse repeated NAME=PRIOR options."""
-    priors = {}
-    for text in texts or []:
-        name, _, prior = text.partition("=")
-        if not (name.strip() and prior.strip()):
-            raise InputError(f"Expected NAME=PRIOR, not {text!r}.")
-        priors[name.strip()] = prior.strip()
-    return priors or None
+def _nuisance_priors(
+    nuisance_prior: Annotated[
+        list[str] | None, repeatable("A nuisance's prior.", "NAME=PRIOR")
+    ] = None,
+) -> dict[str, str] | None:
+    return pairs(nuisance_prior, "NAME=PRIOR") or None
 
 
-def assignments(texts: list[str] | None) -> dict[str, list[float]]:
-    """Parse repeated NAME=VALUE or NAME=V1,V2,... options."""
-    values = {}
-    for text in texts or []:
-        name, _, numbers = text.rpartition("=")
-        try:
-            values[name] = [float(number) for number in numbers.split(",")]
-        except ValueError:
-            name = ""
-        if not name:
-            raise InputError(f"Expected NAME=NUMBER, not {text!r}.")
-    return values
+def _fixed(
+    fixed: Annotated[
+        list[str] | None, repeatable("Hold a parameter, as in mu=0.", "NAME=VALUE")
+    ] = None,
+) -> dict[str, list[float]]:
+    return assignments(fixed)
+
+
+LoadedModel = Annotated["muhat.Model", Group(_load, last=True)]
+Running = Annotated[Arguments, Group(_running)]
+Testing = Annotated[Arguments, Group(_testing)]
+NuisancePriors = Annotated[dict[str, str] | None, Group(_nuisance_priors)]
+Fixed = Annotated[dict[str, list[float]], Group(_fixed)]

@@ -6,12 +6,11 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, require_choice
+from muhat.tracks.constants import GEV_PER_TESLA_METRE
 
 MAX_PLANES = 1_000
 MAX_CELLS = 100_000_000  # tracks × planes
-PION_MASS = 0.13957
 _METRES = {"mm": 1e-3, "cm": 1e-2, "m": 1.0}
-_GEV_PER_TESLA_METRE = 0.299792458
 
 
 def spread(name: str, values: Any, shape: tuple[int, ...], *, positive: bool = False) -> Floats:
@@ -72,7 +71,7 @@ class Detector:
             raise InputError("With a field, give the unit of length: mm, cm or m.")
         require_choice("unit", unit or "m", _METRES)
         self.field, self.unit = float(field), unit
-        self.bending = _GEV_PER_TESLA_METRE * self.field * _METRES[unit or "m"]
+        self.bending = GEV_PER_TESLA_METRE * self.field * _METRES[unit or "m"]
 
     @property
     def dimension(self) -> int:

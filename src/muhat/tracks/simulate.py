@@ -11,7 +11,8 @@ from muhat.core.result import UNEXPORTED, Result, Table
 from muhat.ensembles.executors import require_count
 from muhat.ensembles.seeds import chosen_seed, generator_for
 from muhat.kernels.kalman import angle_variance, fly
-from muhat.tracks.detector import PION_MASS, Detector, require_size, spread
+from muhat.tracks.constants import PION_MASS
+from muhat.tracks.detector import Detector, require_size, spread
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

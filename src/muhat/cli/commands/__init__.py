@@ -1,1 +1,1 @@
-"""One module for each group of commands; each registers itself on the app."""
+"""Each command is a function, listed in `cli/contents.py`, that imports what it needs itself."""

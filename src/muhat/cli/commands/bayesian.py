@@ -1,36 +1,40 @@
 """Posteriors, Bayes factors, and studies of priors."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 import muhat
-from muhat.cli.app import model_command
-from muhat.cli.options import Json, Level, NuisancePriors, Poi, Prior, Seed, named_priors
-from muhat.cli.output import show
-from muhat.cli.saving import keep
+from muhat.cli import options
+from muhat.cli.options import Arguments, Group, LoadedModel, NuisancePriors, repeatable
+from muhat.cli.output import Outcome, Shown
 from muhat.core.levels import ONE_SIGMA
 
-if TYPE_CHECKING:
-    from muhat.core.result import Result
-
 Precision = Annotated[float, typer.Option(help="The relative Monte Carlo error to reach.")]
-Calculation = Annotated[
-    str | None, typer.Option(help="quadrature or sampler. Default: quadrature where it is quick.")
-]
 
 
-@model_command
+def _integration(
+    poi: options.Poi = None,
+    calculation: Annotated[
+        str | None, typer.Option(help="quadrature or sampler. Default: quadrature if it is quick.")
+    ] = None,
+    seed: options.Seed = None,
+) -> Arguments:
+    return {"poi": poi, "calculation": calculation, "seed": seed}
+
+
+Integration = Annotated[Arguments, Group(_integration)]
+
+
 def posterior(
-    model: "muhat.Model",
-    poi: Poi = None,
-    prior: Prior = None,
-    nuisance_prior: NuisancePriors = None,
-    cl: Level = ONE_SIGMA,
+    model: LoadedModel,
+    *,
+    prior: options.Prior = None,
+    priors: NuisancePriors,
+    cl: options.Level = ONE_SIGMA,
     parameter: Annotated[
-        list[str] | None, typer.Option(help="Also this density, beside its prior. Repeatable.")
+        list[str] | None, repeatable("Also this density, beside its prior.", "NAME")
     ] = None,
     region: Annotated[
         tuple[str, str] | None, typer.Option(metavar="X Y", help="Also their credible regions.")
@@ -40,98 +44,73 @@ def posterior(
     ] = False,
     arviz: Annotated[Path | None, typer.Option(help="Write the draws to this NetCDF file.")] = None,
     precision: Precision = 0.01,
-    calculation: Calculation = None,
-    seed: Seed = None,
-    as_json: Json = False,
-) -> None:
-    """Find the posterior of the parameter of interest and of the nuisance parameters."""
+    integration: Integration,
+) -> Shown:
+    """Find the posterior of every parameter."""
     for name in [*(parameter or []), *(region or [])]:
-        model.parameters.index(name)
+        model.parameters.index(name)  # An unknown name is refused before the sampling.
     result = muhat.posterior(
-        model, poi=poi, prior=prior, priors=named_priors(nuisance_prior), cl=cl,
-        precision=precision, calculation=calculation, seed=seed,
-    )  # fmt: skip
+        model, prior=prior, priors=priors, cl=cl, precision=precision, **integration
+    )
     densities = [result.parameter(name) for name in parameter or []]
-    others: dict[str, Result] = {"region": result.region(*region)} if region else {}
+    others: dict[str, Any] = {"region": result.region(*region)} if region else {}
     if predictive:
         others["predictive"] = result.predictive()
     if arviz:
         result.save_draws(arviz)
-    if as_json:
-        for part in (result, *densities, *others.values()):
-            keep(part)
-        fields = result.to_dict() | {key: part.to_dict() for key, part in others.items()}
-        fields |= {"parameters": [part.to_dict() for part in densities]} if densities else {}
-        typer.echo(json.dumps(fields, indent=2))
-        return
-    for part in (result, *densities, *others.values()):
-        show(part, False)
+
+    def fields() -> dict[str, Any]:
+        listed = {"parameters": [part.to_dict() for part in densities]} if densities else {}
+        return result.to_dict() | {key: part.to_dict() for key, part in others.items()} | listed
+
+    return Outcome([result, *densities, *others.values()], fields)
 
 
-@model_command
 def bayes_factor(
-    model: "muhat.Model",
+    model: LoadedModel,
+    *,
     prior: Annotated[str | None, typer.Option(help="A proper prior, such as uniform:0:10.")] = None,
-    poi: Poi = None,
-    nuisance_prior: NuisancePriors = None,
+    priors: NuisancePriors,
     null: Annotated[float, typer.Option(help="The value that means no signal.")] = 0.0,
     precision: Precision = 0.05,
-    calculation: Calculation = None,
-    seed: Seed = None,
-    as_json: Json = False,
-) -> None:
+    integration: Integration,
+) -> Shown:
     """Weigh the evidence for a signal against its absence."""
-    result = muhat.bayes_factor(
-        model, prior=prior, poi=poi, priors=named_priors(nuisance_prior), null=null,
-        precision=precision, calculation=calculation, seed=seed,
-    )  # fmt: skip
-    show(result, as_json)
+    return muhat.bayes_factor(
+        model, prior=prior, priors=priors, null=null, precision=precision, **integration
+    )
 
 
-@model_command
 def prior_sensitivity(
-    model: "muhat.Model",
-    prior: Annotated[list[str] | None, typer.Option(help="A prior to try. Repeatable.")] = None,
-    cutoff: Annotated[
-        list[float] | None, typer.Option(help="An end for the flat prior. Repeatable.")
-    ] = None,
-    cl: Level = 0.95,
-    poi: Poi = None,
-    nuisance_prior: NuisancePriors = None,
+    model: LoadedModel,
+    *,
+    prior: Annotated[list[str] | None, repeatable("A prior to try.")] = None,
+    cutoff: Annotated[list[float] | None, repeatable("An end for the flat prior.")] = None,
+    cl: options.Level = 0.95,
+    priors: NuisancePriors,
     precision: Precision = 0.02,
-    calculation: Calculation = None,
-    seed: Seed = None,
-    as_json: Json = False,
-) -> None:
-    """Show a Bayesian limit under several priors, and against the cutoff."""
-    result = muhat.prior_sensitivity(
-        model, choices=prior or None, cutoffs=cutoff or None, cl=cl, poi=poi,
-        priors=named_priors(nuisance_prior), precision=precision, calculation=calculation,
-        seed=seed,
+    integration: Integration,
+) -> Shown:
+    """Show a limit under several priors and cutoffs."""
+    return muhat.prior_sensitivity(
+        model, choices=prior or None, cutoffs=cutoff or None, cl=cl, priors=priors,
+        precision=precision, **integration,
     )  # fmt: skip
-    show(result, as_json)
 
 
-@model_command
 def profile_vs_marginal(
-    model: "muhat.Model",
-    poi: Poi = None,
+    model: LoadedModel,
+    *,
     profiled: Annotated[
-        list[str] | None,
-        typer.Option(help="Add a hybrid curve that profiles this name or glob. Repeatable."),
+        list[str] | None, repeatable("Add a hybrid curve that profiles this name or glob.")
     ] = None,
-    range: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Default: about ±3σ.")
-    ] = None,
-    points: Annotated[int, typer.Option(help="The number of values.")] = 21,
+    range: options.Range = None,
+    points: options.Points = 21,
     precision: Precision = 0.05,
-    calculation: Calculation = None,
-    seed: Seed = None,
-    as_json: Json = False,
-) -> None:
-    """Compare the profile likelihood with the marginal one."""
-    result = muhat.profile_vs_marginal(
-        model, poi=poi, profiled=profiled or (), range=range, points=points, precision=precision,
-        calculation=calculation, seed=seed,
+    integration: Integration,
+) -> Shown:
+    """Compare the profile likelihood with the marginal."""
+    return muhat.profile_vs_marginal(
+        model, profiled=profiled or (), range=range, points=points, precision=precision,
+        **integration,
     )  # fmt: skip
-    show(result, as_json)

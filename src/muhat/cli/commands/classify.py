@@ -8,62 +8,52 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import muhat
-from muhat.cli.app import app
-from muhat.cli.options import Json, Seed, assignments
-from muhat.cli.output import compare
+from muhat.cli.options import Decimal, Seed, methods, repeatable
+from muhat.cli.output import Shown, compare
+from muhat.cli.parsing import names, one_number_each, pairs
 from muhat.core.errors import InferenceError, InputError
 
 if TYPE_CHECKING:
     from muhat.classify.records import Classifier
 
 Texts = list[str] | None
-_METHODS = "bdt (the default), fisher, likelihood, tree, adaboost, perceptron or mlp. Repeatable."
+_METHODS = "bdt (the default), fisher, likelihood, tree, adaboost, perceptron or mlp."
 _SIDES = "NAME=[DOWN,]UP"
 
 
-@app.command()
 def classify(
     events: Annotated[str, typer.Argument(help="CSV, Parquet or FILE.root:TREE.")],
     label: Annotated[str, typer.Option(help="The column of classes.")],
     signal: Annotated[str | None, typer.Option(help="The signal's class. Default: 1.")] = None,
-    method: Annotated[Texts, typer.Option(help=_METHODS)] = None,
+    method: Annotated[Texts, methods(_METHODS)] = None,
     scores: Annotated[str | None, typer.Option(help="A column of ready scores to assess.")] = None,
-    setting: Annotated[Texts, typer.Option(metavar="NAME=VALUE", help="Of the estimator.")] = None,
+    setting: Annotated[Texts, repeatable("Of the estimator.", "NAME=VALUE")] = None,
     weight: Annotated[str | None, typer.Option(help="The column of weights.")] = None,
-    variables: Annotated[Texts, typer.Option(help="A,B,... Default: all other columns.")] = None,
-    ignore: Annotated[Texts, typer.Option(help="A,B,...: columns not to train on.")] = None,
+    variables: Annotated[Texts, repeatable("Default: all other columns.", "A,B,...")] = None,
+    ignore: Annotated[Texts, repeatable("Columns not to train on.", "A,B,...")] = None,
     event: Annotated[str | None, typer.Option(help="The column that identifies events.")] = None,
-    yields: Annotated[
-        Texts, typer.Option("--yield", metavar="CLASS=EVENTS", help="Rescale a class.")
-    ] = None,
-    folds: int = 5,
+    yields: Annotated[Texts, repeatable("Rescale a class.", "CLASS=EVENTS", "--yield")] = None,
+    folds: Annotated[int, typer.Option(help="Each is scored by a model of the others.")] = 5,
     data: Annotated[str | None, typer.Option(help="Observed events, to check and to bin.")] = None,
     save: Annotated[Path | None, typer.Option(help="Write the binned model to this .json.")] = None,
-    varied_weight: Annotated[
-        Texts, typer.Option(metavar=_SIDES, help="A systematic's columns.")
-    ] = None,
-    varied_sample: Annotated[
-        Texts, typer.Option(metavar=_SIDES, help="A systematic's files.")
-    ] = None,
-    rate: Annotated[
-        Texts, typer.Option(metavar="NAME[:CLASS]=ERROR", help="A relative error.")
-    ] = None,
+    varied_weight: Annotated[Texts, repeatable("A systematic's columns.", _SIDES)] = None,
+    varied_sample: Annotated[Texts, repeatable("A systematic's files.", _SIDES)] = None,
+    rate: Annotated[Texts, repeatable("A relative error.", "NAME[:CLASS]=ERROR")] = None,
     min_events: Annotated[float, typer.Option(help="Simulated background in each bin.")] = 25.0,
-    max_bins: int = 10,
-    decimal: Annotated[str | None, typer.Option(help="The table's decimal mark.")] = None,
+    max_bins: Annotated[int, typer.Option(help="Of the model.")] = 10,
+    decimal: Decimal = None,
     output: Annotated[Path | None, typer.Option(help="A CSV file of out-of-fold scores.")] = None,
     seed: Seed = None,
-    as_json: Json = False,
-) -> None:
-    """Train a classifier out of fold, check it, and make a model of its scores."""
+) -> Shown:
+    """Train and check a classifier, and bin its scores."""
     from muhat.classify.analysis import analysis
     from muhat.ensembles.seeds import chosen_seed
     from muhat.formats.column_output import require_output, write_columns
 
-    methods = [*(method or []), *(["scores"] if scores else [])] or ["bdt"]
+    chosen = [*(method or []), *(["scores"] if scores else [])] or ["bdt"]
     weights, samples = _sides(varied_weight), _sides(varied_sample)
     require_output(output, events, data, *(file for files in samples.values() for file in files))
-    if save and (len(methods) > 1 or save.suffix.lower() != ".json"):
+    if save and (len(chosen) > 1 or save.suffix.lower() != ".json"):
         raise InputError("--save takes one method, and a name that ends in .json.")
     if (weights or samples or rate) and not save:
         raise InputError("Systematics go into the model, so they need --save.")
@@ -73,13 +63,13 @@ def classify(
     ]
     options: dict[str, Any] = {
         "label": label, "signal": signal, "weight": weight, "event": event, "folds": folds,
-        "ignore": _names(ignore) + spare, "yields": _numbers(yields), "decimal": decimal,
+        "ignore": names(ignore) + spare, "yields": one_number_each(yields), "decimal": decimal,
         "seed": chosen_seed(seed),
     }  # fmt: skip
     settings, rates, columns = _settings(setting), _rates(rate), {}
 
     def compute(method: str) -> "Classifier":
-        own: dict[str, Any] = {"variables": _names(variables) or None, "settings": settings}
+        own: dict[str, Any] = {"variables": names(variables) or None, "settings": settings}
         if method == "scores":
             own = {"variables": scores or own["variables"]}
         classifier = muhat.train_classifier(events, method=method, **own, **options)
@@ -99,37 +89,15 @@ def classify(
             write_columns(output, columns)
         return analysis(classifier, agreement, binning, *notes)
 
-    compare(methods, compute, as_json)
-
-
-def _names(texts: Texts) -> list[str]:
-    return [name.strip() for text in texts or [] for name in text.split(",")]
-
-
-def _pairs(texts: Texts) -> dict[str, str]:
-    pairs = {}
-    for text in texts or []:
-        name, _, value = (part.strip() for part in text.partition("="))
-        if not (name and value) or name in pairs:
-            raise InputError(f"Expected NAME=VALUE, with each name once, not {text!r}.")
-        pairs[name] = value
-    return pairs
+    return compare(chosen, compute)
 
 
 def _sides(texts: Texts) -> dict[str, list[str]]:
-    return {name: _names([value]) for name, value in _pairs(texts).items()}
-
-
-def _numbers(texts: Texts) -> dict[str, float]:
-    found = assignments(texts)
-    for name, values in found.items():
-        if len(values) != 1:
-            raise InputError(f"{name!r} takes one number, with a decimal point.")
-    return {name: values[0] for name, values in found.items()}
+    return {name: names([value]) for name, value in pairs(texts, _SIDES).items()}
 
 
 def _settings(texts: Texts) -> dict[str, Any]:
-    settings: dict[str, Any] = _pairs(texts)
+    settings: dict[str, Any] = pairs(texts, "NAME=VALUE")
     for name, text in settings.items():
         with suppress(ValueError):
             settings[name] = json.loads(text.lower().replace("none", "null"))
@@ -138,7 +106,7 @@ def _settings(texts: Texts) -> dict[str, Any]:
 
 def _rates(texts: Texts) -> dict[str, Any]:
     rates: dict[str, Any] = {}
-    for key, error in _numbers(texts).items():
+    for key, error in one_number_each(texts).items():
         name, _, kind = key.partition(":")
         if name in rates and not (kind and isinstance(rates[name], dict)):
             raise InputError(f"The rate {name!r} acts either on all classes or on named ones.")

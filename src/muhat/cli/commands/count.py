@@ -9,22 +9,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import muhat
-from muhat.cli.app import app
-from muhat.cli.options import Ensemble, Json, Precision, Prior, Seed, Toys, Workers
-from muhat.cli.output import compare
+from muhat.cli.options import (
+    Ensemble,
+    LevelByKind,
+    Precision,
+    Prior,
+    Seed,
+    Tau,
+    Toys,
+    Workers,
+    methods,
+)
+from muhat.cli.output import Shown, compare
 from muhat.core.errors import InputError, require_choice
 
 if TYPE_CHECKING:
     from muhat.core.result import Result
 
 _PLUS_OR_MINUS = re.compile(r"±|\+\s*/?\s*[-−]")
-_METHOD_HELP = (
-    "Any method of `limit` (default: cls) or of `interval`, where the Bayesian one is "
-    "bayes-interval; or significance. Repeat it to compare."
-)
+_METHODS = "Any method of limit or interval (bayes-interval for the Bayesian one), or significance."
 
 
-@app.command()
 def count(
     observed: Annotated[int, typer.Option(help="Events seen.")],
     background: Annotated[str | None, typer.Option(help="Events, as 5, 5+-1 or 5+-20%.")] = None,
@@ -33,14 +38,10 @@ def count(
     sideband: Annotated[
         float | None, typer.Option(help="Events in a sideband, in place of a background.")
     ] = None,
-    tau: Annotated[
-        float | None, typer.Option(help="The sideband's background over the signal region's.")
-    ] = None,
+    tau: Tau = None,
     constraint: Annotated[str, typer.Option(help="gamma, gaussian or lognormal.")] = "gamma",
-    method: Annotated[list[str] | None, typer.Option(help=_METHOD_HELP)] = None,
-    cl: Annotated[
-        float | None, typer.Option(help="Default: 0.95 for limits, 0.6827 for intervals.")
-    ] = None,
+    method: Annotated[list[str], methods(_METHODS)] = ["cls"],
+    cl: LevelByKind = None,
     prior: Prior = None,
     signal: Annotated[
         float | None, typer.Option(help="The signal for the expected significance.")
@@ -50,9 +51,8 @@ def count(
     toys: Toys = None,
     seed: Seed = None,
     workers: Workers = None,
-    as_json: Json = False,
-) -> None:
-    """A limit, interval or significance from one count, with no file."""
+) -> Shown:
+    """A limit, interval or significance from one count."""
     if (sideband is None) != (tau is None):
         raise InputError("--sideband and --tau go together.")
     model = muhat.counting(
@@ -67,9 +67,9 @@ def count(
         cl=cl, prior=prior, signal=signal, ensemble=ensemble, precision=precision, toys=toys,
         seed=seed, workers=workers,
     )  # fmt: skip
-    for name in method or []:
+    for name in method:
         require_choice("method", name, calculations)
-    compare(method or ["cls"], lambda method: calculations[method](model), as_json)
+    return compare(method, lambda method: calculations[method](model))
 
 
 def _calculations(**options: Any) -> dict[str, Callable[..., "Result"]]:
@@ -77,14 +77,14 @@ def _calculations(**options: Any) -> dict[str, Callable[..., "Result"]]:
     from muhat.methods import interval, limit, significance
 
     found: dict[str, Callable[..., Result]] = {}
-    for verb, methods, spelling in (
+    for verb, known, spelling in (
         (limit.limit, limit.METHODS, "{}"),
         (interval.interval, interval.METHODS, "{}"),
         (significance.significance, significance.METHODS, "significance-{}"),
     ):
         taken = signature(verb).parameters
         given = {key: value for key, value in options.items() if value is not None and key in taken}
-        for method in methods:
+        for method in known:
             name = spelling.format(method).removesuffix("-auto")
             found[f"{name}-interval" if name in found else name] = partial(
                 verb, method=method, **given

@@ -1,4 +1,4 @@
-"""Commands that write a model: convert, edit, combine and morph."""
+"""Commands that write a file: convert, edit, combine, morph and merge."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,83 +6,76 @@ from typing import Annotated, Any
 import typer
 
 import muhat
-from muhat.cli.app import app, model_command
-from muhat.cli.options import Json, assignments
-from muhat.cli.output import show
+from muhat.cli.options import LoadedModel, repeatable
+from muhat.cli.output import Shown
+from muhat.cli.parsing import assignments, pairs
 from muhat.core.errors import InputError, require_choice
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The .json file to write.")]
 
 
-def _repeatable(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"{text} Repeatable.")
-
-
-@model_command
 def convert(
-    model: "muhat.Model",
+    model: LoadedModel,
     output: Output,
     to: Annotated[str, typer.Option(help="The format: pyhf or muhat.")] = "pyhf",
     approximate: Annotated[
         bool, typer.Option("--approximate", help="Allow changes to the likelihood, and list them.")
     ] = False,
-    json: Json = False,
-) -> None:
-    """Write a model as a pyhf workspace, or in muhat's own format."""
-    from muhat.formats.pyhf_export.writer import to_pyhf
+) -> Shown:
+    """Write a model as a pyhf workspace or a muhat model."""
 
     require_choice("format", to, ("pyhf", "muhat"))
     if to == "muhat":
-        _save(model, output, json)
-        return
-    conversion = to_pyhf(model, approximate=approximate)
+        return muhat.save(model, output)
+    conversion = muhat.to_pyhf(model, approximate=approximate)
     conversion.save(output)
-    show(conversion, json)
+    return conversion
 
 
-@model_command
 def edit(
-    model: "muhat.Model",
+    model: LoadedModel,
     output: Output,
-    mask: Annotated[list[str] | None, _repeatable("CHANNEL", "Leave channels out.")] = None,
-    drop: Annotated[list[str] | None, _repeatable("NAME", "Remove parameters.")] = None,
-    bounds: Annotated[list[str] | None, _repeatable("NAME=LOW,HIGH", "inf is allowed.")] = None,
-    free: Annotated[list[str] | None, _repeatable("NAME", "Release fixed parameters.")] = None,
-    fix: Annotated[list[str] | None, _repeatable("NAME[=VALUE]", "Hold parameters.")] = None,
+    mask: Annotated[list[str] | None, repeatable("Leave channels out.", "CHANNEL")] = None,
+    drop: Annotated[list[str] | None, repeatable("Remove parameters.", "NAME")] = None,
+    bounds: Annotated[list[str] | None, repeatable("inf is allowed.", "NAME=LOW,HIGH")] = None,
+    free: Annotated[list[str] | None, repeatable("Release fixed parameters.", "NAME")] = None,
+    fix: Annotated[list[str] | None, repeatable("Hold parameters.", "NAME[=VALUE]")] = None,
     observed: Annotated[
-        list[str] | None, _repeatable("CHANNEL=N1,N2,...", "Other data, or CHANNEL=FILE.root:NAME.")
+        list[str] | None, repeatable("Other data, or CHANNEL=FILE.root:NAME.", "CHANNEL=N1,N2,...")
     ] = None,
     asimov: Annotated[
-        list[str] | None, _repeatable("NAME=VALUE", "Asimov data at these values.")
+        list[str] | None, repeatable("Asimov data at these values.", "NAME=VALUE")
     ] = None,
     post_fit: Annotated[
         bool, typer.Option("--post-fit", help="Fit the other parameters of the Asimov data.")
     ] = False,
-    poi: Annotated[list[str] | None, _repeatable("NAME", "The parameters of interest.")] = None,
-    rename: Annotated[list[str] | None, _repeatable("OLD=NEW", "Rename a parameter.")] = None,
-    json: Json = False,
-) -> None:
-    """Save a changed copy of a model. Changes are made in the order of the options below."""
-    from muhat.models.binned.editing import edit as edited
+    poi: Annotated[list[str] | None, repeatable("The parameters of interest.", "NAME")] = None,
+    rename: Annotated[list[str] | None, repeatable("Rename a parameter.", "OLD=NEW")] = None,
+) -> Shown:
+    """Save a changed copy of a model.
+
+    Changes are made in the order of the options below.
+    """
 
     held = {text: None for text in fix or [] if "=" not in text}
-    model = edited(
+    model = muhat.edit(
         model,
         mask=mask or (),
         drop=drop or (),
         bounds=assignments(bounds),  # type: ignore[arg-type]
         free=free or (),
         fix=held | assignments([text for text in fix or [] if "=" in text]),
-        observed={name: _counts(name, text) for name, text in _pairs(observed, "CHANNEL=DATA")},
+        observed={
+            name: _counts(name, text) for name, text in pairs(observed, "CHANNEL=DATA").items()
+        },
     )
     values: Any = assignments(asimov) if asimov else None
     if post_fit:
         values = _fitted(model, values)
-    names = dict(_pairs(rename, "OLD=NEW"))
-    _save(edited(model, asimov=values, poi=poi or (), rename=names), output, json)
+    names = pairs(rename, "OLD=NEW")
+    return muhat.save(muhat.edit(model, asimov=values, poi=poi or (), rename=names), output)
 
 
-@app.command()
 def combine(
     models: Annotated[
         list[str], typer.Argument(metavar="[LABEL=]MODEL...", help="Labels prefix channel names.")
@@ -95,51 +88,48 @@ def combine(
         bool, typer.Option("--separate-pois", help="Keep different parameters of interest apart.")
     ] = False,
     mass: Annotated[float | None, typer.Option(help="For datacards and YAML models.")] = None,
-    json: Json = False,
-) -> None:
-    """Save the joint model of several, which share the parameters of the same name."""
-    from muhat.models.binned.combining import combine as combined
+) -> Shown:
+    """Save the joint model of several.
+
+    They share the parameters of the same name.
+    """
 
     parts: Any
     if any("=" in text and not Path(text).exists() for text in models):
-        pairs = _pairs(models, "LABEL=MODEL for every model or for none")
-        parts = {label: _load_at(path, mass) for label, path in pairs}
+        labelled = pairs(models, "LABEL=MODEL for every model or for none")
+        parts = {label: _load_at(path, mass) for label, path in labelled.items()}
     else:
         parts = [_load_at(path, mass) for path in models]
-    _save(combined(parts, poi=poi, separate_pois=separate_pois), output, json)
+    return muhat.save(muhat.combine(parts, poi=poi, separate_pois=separate_pois), output)
 
 
-@app.command()
 def morph(
     models: Annotated[
         list[str], typer.Argument(metavar="MASS=MODEL...", help="Models at simulated masses.")
     ],
     mass: Annotated[float, typer.Option(help="The mass to interpolate to.")],
     output: Output,
-    json: Json = False,
-) -> None:
+) -> Shown:
     """Save the model at a mass between simulated ones."""
-    from muhat.models.binned.morphing import morph as morphed
     from muhat.models.binned.templates import as_numbers
     from muhat.models.binned.validate import require_distinct
 
-    texts, paths = zip(*_pairs(models, "MASS=MODEL"), strict=True)
+    texts, paths = zip(*pairs(models, "MASS=MODEL").items(), strict=True)
     masses = as_numbers("The masses", texts).tolist()
     require_distinct("mass", map(str, masses))
     by_mass = {at: _load_at(path, at) for at, path in zip(masses, paths, strict=True)}
-    _save(morphed(by_mass, mass=mass), output, json)
+    return muhat.save(muhat.morph(by_mass, mass=mass), output)
 
 
-def _pairs(texts: list[str] | None, form: str) -> list[tuple[str, str]]:
-    pairs: dict[str, str] = {}
-    for text in texts or []:
-        name, _, value = text.partition("=")
-        if not (name and value):
-            raise InputError(f"Expected {form}, not {text!r}.")
-        if name in pairs:
-            raise InputError(f"{name!r} is given twice.")
-        pairs[name] = value
-    return list(pairs.items())
+def merge(
+    stores: Annotated[list[Path], typer.Argument(help="The stores that the shards wrote.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The store to write.")],
+) -> Shown:
+    """Merge the toys that batch jobs have stored.
+
+    For the result, repeat the shards' command with this --store.
+    """
+    return muhat.merge(stores, output=output)
 
 
 def _counts(channel: str, text: str) -> Any:
@@ -166,9 +156,3 @@ def _fitted(model: "muhat.Model", fixed: dict[str, list[float]] | None) -> Any:
 def _load_at(path: str, mass: float | None) -> "muhat.Model":
     """Workspaces and XML have no mass to set."""
     return muhat.load(path, mass=None if Path(path).suffix.lower() in (".json", ".xml") else mass)
-
-
-def _save(model: "muhat.Model", path: Path, as_json: bool) -> None:
-    from muhat.formats.saved import save
-
-    show(save(model, path), as_json)

@@ -7,16 +7,17 @@ from typing import Annotated
 import typer
 
 import muhat
-from muhat.cli.app import app
 from muhat.core.errors import InputError
 from muhat.core.files import replacing
 
 
-@app.command()
 def example(
     folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path("examples"),
 ) -> None:
-    """Write the example models and scripts to a folder. Existing files are kept."""
+    """Write the example models and scripts to a folder.
+
+    Existing files are kept.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

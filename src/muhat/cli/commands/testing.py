@@ -7,98 +7,72 @@ import typer
 
 import muhat
 from muhat.cli import options
-from muhat.cli.app import model_command
-from muhat.cli.output import compare, show
+from muhat.cli.options import LoadedModel, Running, methods, repeatable
+from muhat.cli.output import Shown, compare
+from muhat.cli.parsing import assignments
 from muhat.core.levels import ONE_SIGMA
 
 Hypothesis = Annotated[
-    list[str] | None,
-    typer.Option(help="A value of the parameter of interest, or NAME=VALUE (repeatable)."),
+    list[str], repeatable("The value of the parameter of interest, or another.", "[NAME=]VALUE")
 ]
 
 
-@model_command
 def goodness_of_fit(
-    model: "muhat.Model",
-    method: Annotated[
-        list[str] | None,
-        typer.Option(help="auto (the default), asymptotic or toys. Repeat it to compare."),
-    ] = None,
-    fixed: Annotated[
-        list[str] | None, typer.Option(help="NAME=VALUE, such as mu=0; may be repeated.")
-    ] = None,
-    precision: options.Precision = None,
+    model: LoadedModel,
+    *,
+    method: options.FormulaOrToys = ["auto"],
+    fixed: options.Fixed,
     toys: options.Toys = None,
-    seed: options.Seed = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    store: options.Store = None,
-    as_json: options.Json = False,
-) -> None:
+    precision: options.Precision = None,
+    running: Running,
+) -> Shown:
     """Test how well the best fit describes the data."""
-    with options.running(workers, scheduler, store) as where:
-        compute = partial(
-            muhat.goodness_of_fit, model,
-            fixed=options.assignments(fixed), precision=precision, toys=toys, seed=seed, **where,
-        )  # fmt: skip
-        compare(method or ["auto"], compute, as_json)
+    compute = partial(
+        muhat.goodness_of_fit, model, fixed=fixed, toys=toys, precision=precision, **running
+    )
+    return compare(method, compute)
 
 
-@model_command
 def power(
-    model: "muhat.Model",
-    null: Hypothesis = None,
-    alternative: Hypothesis = None,
-    size: Annotated[float | None, typer.Option(help="The largest size. Default: 0.05.")] = None,
-    z: Annotated[float | None, typer.Option("--z", help="The size, as a significance.")] = None,
+    model: LoadedModel,
+    *,
+    null: Hypothesis = ["0"],
+    alternative: Hypothesis = ["1"],
+    size: options.Size = None,
+    z: options.SizeAsZ = None,
     poi: options.Poi = None,
     toys: Annotated[int, typer.Option(help="The number of toys for each hypothesis.")] = 10_000,
-    seed: options.Seed = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    store: options.Store = None,
-    as_json: options.Json = False,
-) -> None:
-    """Find the size and power of a test between two hypotheses (by default, 0 and 1)."""
+    running: Running,
+) -> Shown:
+    """Find the size and power of a test of two hypotheses."""
 
     def values(texts: list[str]) -> dict[str, list[float]]:
-        return options.assignments([t if "=" in t else f"{poi or model.poi}={t}" for t in texts])
+        return assignments([t if "=" in t else f"{poi or model.poi}={t}" for t in texts])
 
-    with options.running(workers, scheduler, store) as where:
-        result = muhat.power(
-            model, null=values(null or ["0"]), alternative=values(alternative or ["1"]),
-            size=size, z=z, toys=toys, seed=seed, **where,
-        )  # fmt: skip
-    show(result, as_json)
+    return muhat.power(
+        model, null=values(null), alternative=values(alternative), size=size, z=z, toys=toys,
+        **running,
+    )  # fmt: skip
 
 
-@model_command
 def confidence_region(
-    model: "muhat.Model",
+    model: LoadedModel,
+    *,
     pois: Annotated[
-        tuple[str, str] | None, typer.Option(help="Two names. Default: the model's two.")
+        tuple[str, str] | None, typer.Option(metavar="X Y", help="Default: the model's two.")
     ] = None,
-    method: Annotated[
-        list[str] | None,
-        typer.Option(help="profile (the default) or feldman-cousins. Repeat it to compare."),
-    ] = None,
+    method: Annotated[list[str], methods("profile or feldman-cousins.")] = ["profile"],
     cl: options.Level = ONE_SIGMA,
-    ranges: Annotated[
-        list[str] | None,
-        typer.Option("--range", help="NAME=LOW,HIGH for the grid. Default: around the region."),
+    range: Annotated[
+        list[str] | None, repeatable("Of the grid. Default: around the region.", "NAME=LOW,HIGH")
     ] = None,
     points: Annotated[int | None, typer.Option(help="Along each side of the grid.")] = None,
     toys: options.Toys = None,
-    seed: options.Seed = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    store: options.Store = None,
-    as_json: options.Json = False,
-) -> None:
+    running: Running,
+) -> Shown:
     """Find the joint confidence region of two parameters."""
-    with options.running(workers, scheduler, store) as where:
-        compute = partial(
-            muhat.confidence_region, model, pois,
-            cl=cl, ranges=options.assignments(ranges), points=points, toys=toys, seed=seed, **where,
-        )  # fmt: skip
-        compare(method or ["profile"], compute, as_json)
+    compute = partial(
+        muhat.confidence_region, model, pois, cl=cl, ranges=assignments(range), points=points,
+        toys=toys, **running,
+    )  # fmt: skip
+    return compare(method, compute)

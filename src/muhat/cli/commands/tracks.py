@@ -6,95 +6,102 @@ from typing import Annotated
 import typer
 
 import muhat
-from muhat.cli.app import app
-from muhat.cli.options import Json, Seed
-from muhat.cli.output import show
-from muhat.core.errors import InputError
+from muhat.cli.options import Arguments, Decimal, Group, Seed
+from muhat.cli.output import Shown
+from muhat.cli.parsing import numbers
+from muhat.core.errors import InputError, located
+from muhat.tracks.constants import PION_MASS
 
 _EACH = "One number, or one for each plane, with commas between."
-Resolution = Annotated[str | None, typer.Option(help=f"The error of a hit. {_EACH}")]
-Material = Annotated[str, typer.Option(help=f"Thickness in radiation lengths. {_EACH}")]
-Kink = Annotated[str, typer.Option(help=f"The width of the slope's change at a plane. {_EACH}")]
-Field = Annotated[float, typer.Option(help="In tesla; it bends positive tracks towards +y.")]
-Unit = Annotated[str | None, typer.Option(help="mm, cm or m. A field needs it.")]
 Momentum = Annotated[float | None, typer.Option(help="In GeV.")]
-Mass = Annotated[float | None, typer.Option(help="In GeV. Default: the pion's.")]
+Mass = Annotated[float, typer.Option(help="In GeV. The default is the pion's.")]
 
 
-@app.command()
+def _numbers(option: str, text: str) -> list[float]:
+    with located(f"--{option}"):
+        return numbers(text)
+
+
+def _surroundings(
+    material: Annotated[str, typer.Option(help=f"Thickness in radiation lengths. {_EACH}")] = "0",
+    kink: Annotated[str, typer.Option(help=f"The width of the slope's change. {_EACH}")] = "0",
+    field: Annotated[float, typer.Option(help="In tesla; positive tracks bend towards +y.")] = 0.0,
+    unit: Annotated[str | None, typer.Option(help="mm, cm or m. A field needs it.")] = None,
+) -> Arguments:
+    scattering = {"material": _numbers("material", material), "kink": _numbers("kink", kink)}
+    return {"field": field, "unit": unit, **scattering}
+
+
+Surroundings = Annotated[Arguments, Group(_surroundings)]
+
+
 def tracks(
     hits: Annotated[Path, typer.Argument(help="A table with columns z, y and maybe track, error.")],
-    resolution: Resolution = None,
-    material: Material = "0",
-    kink: Kink = "0",
-    field: Field = 0.0,
-    unit: Unit = None,
+    *,
+    resolution: Annotated[str | None, typer.Option(help=f"The error of a hit. {_EACH}")] = None,
+    surroundings: Surroundings,
     momentum: Momentum = None,
-    mass: Mass = None,
+    mass: Mass = PION_MASS,
     planes: Annotated[
         str | None, typer.Option(help="Z1,Z2,... of planes that have no hits.")
     ] = None,
     outlier_chi2: Annotated[float, typer.Option(help="The smoothed χ² of an outlier.")] = 16.0,
     max_outliers: Annotated[int, typer.Option(help="For each track; 0 keeps all hits.")] = 2,
-    decimal: Annotated[str | None, typer.Option(help="The table's decimal mark.")] = None,
+    decimal: Decimal = None,
     output: Annotated[
         Path | None, typer.Option(help="A CSV file with a row for each track.")
     ] = None,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Fit tracks with a Kalman filter and smoother."""
     from muhat.formats.column_output import require_output, write_columns
-    from muhat.tracks.detector import PION_MASS
 
     require_output(output, hits)
-    table = muhat.read_hits(hits, planes=_numbers("planes", planes), decimal=decimal)
+    table = muhat.read_hits(
+        hits, planes=_numbers("planes", planes) if planes else (), decimal=decimal
+    )
     if resolution is None and table.errors is None:
         raise InputError(f"{hits}: Give --resolution, or a column 'error'.")
-    detector = _detector(table.z.tolist(), resolution or "1", material, kink, field, unit)
+    errors = _numbers("resolution", resolution or "1")
     result = muhat.fit_tracks(
         table.y,
-        detector,
+        muhat.Detector(table.z, resolution=errors, **surroundings),
         errors=None if resolution else table.errors,
         momentum=momentum,
-        mass=PION_MASS if mass is None else mass,
+        mass=mass,
         outlier_chi2=outlier_chi2,
         max_outliers=max_outliers,
         names=table.names,
     )
     if output:
         write_columns(output, result.columns())
-    show(result, as_json)
+    return result
 
 
-@app.command()
 def simulate_tracks(
     output: Annotated[Path, typer.Argument(help="The CSV file of hits to write.")],
-    planes: Annotated[str, typer.Option(help="Z1,Z2,...")],
+    *,
+    planes: Annotated[str, typer.Option(help="Z1,Z2,... or FIRST:LAST:STEP.")],
     resolution: Annotated[str, typer.Option(help=f"The error of a hit. {_EACH}")],
-    count: Annotated[int, typer.Option("--tracks")] = 1000,
-    material: Material = "0",
-    kink: Kink = "0",
-    field: Field = 0.0,
-    unit: Unit = None,
+    tracks: Annotated[int, typer.Option(help="How many.")] = 1000,
+    surroundings: Surroundings,
     momentum: Momentum = None,
-    mass: Mass = None,
-    y_spread: float = 0.0,
-    slope_spread: float = 0.1,
-    efficiency: float = 1.0,
-    outlier_rate: float = 0.0,
+    mass: Mass = PION_MASS,
+    y_spread: Annotated[float, typer.Option(help="The width of the first y.")] = 0.0,
+    slope_spread: Annotated[float, typer.Option(help="The width of the first slope.")] = 0.1,
+    efficiency: Annotated[float, typer.Option(help="The chance of a hit.")] = 1.0,
+    outlier_rate: Annotated[float, typer.Option(help="The chance that a hit is an outlier.")] = 0.0,
     seed: Seed = None,
-    as_json: Json = False,
-) -> None:
-    """Write simulated hits for `muhat tracks`."""
+) -> Shown:
+    """Write simulated hits to try the track fit on."""
     from muhat.formats.column_output import require_output, write_columns
-    from muhat.tracks.detector import PION_MASS
 
     require_output(output)
+    z, errors = _numbers("planes", planes), _numbers("resolution", resolution)
     result = muhat.simulate_tracks(
-        _detector(_numbers("planes", planes), resolution, material, kink, field, unit),
-        tracks=count,
+        muhat.Detector(z, resolution=errors, **surroundings),
+        tracks=tracks,
         momentum=momentum,
-        mass=PION_MASS if mass is None else mass,
+        mass=mass,
         y_spread=y_spread,
         slope_spread=slope_spread,
         efficiency=efficiency,
@@ -102,19 +109,4 @@ def simulate_tracks(
         seed=seed,
     )
     write_columns(output, result.columns())
-    show(result, as_json)
-
-
-def _numbers(option: str, text: str | None) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")] if text else []
-    except ValueError:
-        raise InputError(f"--{option} takes numbers with commas between, not {text!r}.") from None
-
-
-def _detector(
-    z: list[float], resolution: str, material: str, kink: str, field: float, unit: str | None
-) -> "muhat.Detector":
-    texts = {"resolution": resolution, "material": material, "kink": kink}
-    lists = {name: _numbers(name, text) for name, text in texts.items()}
-    return muhat.Detector(z, field=field, unit=unit, **lists)
+    return result

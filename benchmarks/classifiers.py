@@ -8,10 +8,11 @@ from timing import best_time, header, row, use_one_core
 use_one_core()
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 import muhat
+from muhat.classify.estimators import METHODS
 
 EVENTS = 1_000_000
 random = np.random.default_rng(1)
@@ -46,4 +47,4 @@ header("method", "folds", "scikit-learn (s)", "muhat (s)", "added")
 compare("fisher", LinearDiscriminantAnalysis(), 5, {})
 compare(LinearDiscriminantAnalysis(), LinearDiscriminantAnalysis(), 5, {})
 rounds = {"max_iter": 50, "early_stopping": False}
-compare("bdt", HistGradientBoostingClassifier(**rounds), 2, rounds, sample_weight=weights)
+compare("bdt", clone(METHODS["bdt"]).set_params(**rounds), 2, rounds, sample_weight=weights)

@@ -105,6 +105,12 @@ def test_overtraining_flags_an_unpruned_tree_and_seldom_fisher():
     assert (p < 0.2).sum() <= 28
 
 
+def test_learning_by_heart_is_flagged_in_a_sample_too_small_for_bins():
+    result = train(*gaussians(400), "tree", settings={"min_samples_leaf": 1})
+    assert not any(test.dof for test in result.overtraining)
+    assert result.overtrained and result.train_auc == pytest.approx(1)
+
+
 def test_shape_tests_are_uniform_with_weights_that_depend_on_the_variable():
     random, split, data = np.random.default_rng(2), [], []
     for _ in range(400):

@@ -17,13 +17,14 @@ def table():
     return pd.DataFrame({"a": a, "b": b, "class": np.where(y, "g", "h")})
 
 
-@pytest.mark.parametrize(("method", "least"), [("fisher", 0.835), ("bdt", 0.93)])
+@pytest.mark.parametrize(("method", "least"), [("fisher", 0.835), ("tree", 0.88), ("bdt", 0.93)])
 def test_magic_telescope(cli, corpus, method, least):
     with threadpool_limits(1):
         run = cli(
             "classify", corpus / "data/events/magic04.data", *OPTIONS, "--method", method, "--json"
         )
     assert run.json["auc"] >= least
+    assert not run.json["overtrained"]
     assert run.json["ranking"][0]["variable"] in ("fAlpha", "fLength", "fSize")
 
 

@@ -45,7 +45,7 @@ def compare_with_data(
         for i, name in enumerate(classifier.variables):
             tests.append(data_test(name, simulated.x[rows, i], weights, seen.x[:, i]))
     tests.sort(key=lambda test: test.p_value if test.dof else 2)
-    if np.isnan(p_value := overall_p_value(tuple(tests))):
+    if np.isnan(p_value := overall_p_value(test.p_value for test in tests)):
         raise InferenceError("There are too few events, or too little overlap, to compare shapes.")
     note = f"The data disagree with the simulation (p = {p_value:.2g}), most in {tests[0].name!r}."
     return Agreement(

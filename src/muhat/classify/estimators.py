@@ -23,7 +23,16 @@ METHODS = {
     "adaboost": ensemble.AdaBoostClassifier(
         tree.DecisionTreeClassifier(max_depth=3), n_estimators=200, learning_rate=0.5
     ),
-    "bdt": ensemble.HistGradientBoostingClassifier(max_iter=300, early_stopping=True),
+    # Small, strongly damped trees: scikit-learn's defaults learn a few thousand events by heart.
+    "bdt": ensemble.HistGradientBoostingClassifier(
+        learning_rate=0.15,
+        max_iter=300,
+        max_leaf_nodes=12,
+        min_samples_leaf=30,
+        l2_regularization=100,
+        max_features=0.5,
+        early_stopping=True,
+    ),
     "perceptron": linear_model.LogisticRegression(max_iter=1000),
     "mlp": neural_network.MLPClassifier(
         (32, 32), learning_rate_init=0.005, early_stopping=True, n_iter_no_change=15, max_iter=500

@@ -15,8 +15,9 @@ from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Classifier(Result):
-    """Every figure is out of fold. The signal is first in `classes`, and scores highest.
+    """Every figure but `train_auc` is out of fold.
 
+    The signal is first in `classes`, and scores highest.
     `confusion[i, j]` is the share of class i whose likeliest class is j.
     """
 
@@ -27,6 +28,7 @@ class Classifier(Result):
     auc: float
     auc_error: float
     best_cut: Cuts | None
+    train_auc: float | None = None
     overtrained: bool = False
     overtraining_p_value: float | None = None
     overtraining: tuple[ShapeTest, ...] = ()
@@ -58,9 +60,9 @@ class Classifier(Result):
         if best := self.best_cut:
             figures = best.cut, best.efficiency, best.purity, best.significance
             cells = tuple(map(number, map(float, figures), (6, 3, 3, 3)))
-        header = ("method", "AUC", "best cut", "efficiency", "purity", "Z", "overtraining p")
+        header = ("method", "AUC", "best cut", "efficiency", "purity", "Z", "training AUC")
         auc = with_error(round(self.auc, 4), self.auc_error)
-        row = (self.method, auc, *cells, number(self.overtraining_p_value, 2))
+        row = (self.method, auc, *cells, number(self.train_auc, 4))
         return Table(f"{self.classes[0]} against {', '.join(self.classes[1:])}", header, [row])
 
     def tables(self) -> list[Table]:

@@ -4,7 +4,7 @@ A Kolmogorov-Smirnov test with effective sizes is wrong when the weights depend 
 These χ² tests use each bin's own sum of squared weights, in bins large enough to be Gaussian.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,9 +31,9 @@ class ShapeTest:
     errors: Floats = field(metadata=UNEXPORTED)
 
 
-def overall_p_value(tests: tuple[ShapeTest, ...]) -> float:
-    """Bonferroni's bound for the smallest p-value; NaN if there were too few events for any."""
-    values = [test.p_value for test in tests if test.dof]
+def overall_p_value(p_values: Iterable[float]) -> float:
+    """Bonferroni's bound for the smallest; NaN if there were too few events for any test."""
+    values = [p_value for p_value in p_values if not np.isnan(p_value)]
     return min(1.0, len(values) * min(values)) if values else np.nan
 
 

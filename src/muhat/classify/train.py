@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from muhat.classify import performance
 from muhat.classify.estimators import estimator_for, trained, weight_argument
@@ -30,6 +31,9 @@ from muhat.models.binned.usage import listed
 MAX_FOLDS = 100
 # The checks score at most this many events of each class, and so cost little beside the training.
 _CHECKED_EVENTS, _RANKED_EVENTS = 20_000, 5_000
+# Any flexible model does better on its training events, and enough events make that significant.
+# It starts to cost performance where 1 − AUC is about this many times smaller on them.
+_OVERTRAINED = 4
 
 
 def train_classifier(
@@ -89,7 +93,7 @@ def train_classifier(
         events=simulated,
         scorer=scorer,
         source=events,
-        **({} if given else _checks(scorer, simulated, outputs)),
+        **({} if given else _checks(scorer, simulated, outputs, auc)),
     )
     if result.method == "fisher" and len(classes) == 2:
         mean = np.mean([model.coef_[1] - model.coef_[0] for model in models], axis=0) / 2
@@ -105,14 +109,11 @@ def compare_classifiers(
     if isinstance(methods, str) or not len(methods):
         raise InputError("methods must be a list of names or estimators.")
     seed = chosen_seed(seed)
-    return comparison([train_classifier(events, method=m, seed=seed, **options) for m in methods])
-
-
-def comparison(classifiers: Sequence[Classifier]) -> ClassifierComparison:
+    classifiers = [train_classifier(events, method=m, seed=seed, **options) for m in methods]
     warnings = dict.fromkeys(note for classifier in classifiers for note in classifier.warnings)
     return ClassifierComparison(
         method="comparison",
-        seed=classifiers[0].seed,
+        seed=seed,
         classifiers=tuple(classifiers),
         warnings=tuple(warnings),
     )
@@ -166,27 +167,41 @@ def _some(events: Events, chosen: Flags, most: int, random: np.random.Generator)
     return part._replace(weights=part.weights / kept[part.classes])
 
 
-def _checks(scorer: Scorer, events: Events, outputs: Floats) -> dict[str, Any]:
-    """The first fold's overtraining test, ranking and rounds; and the confusion of classes."""
-    random, kinds = generator_for(scorer.seed, "checks"), len(scorer.classes)
-    part = _some(events, events.weights > 0, _CHECKED_EVENTS, random)
-    scores, held_out = scorer.by_model(0, part.x), part.folds == 0
+def _overtraining(scorer: Scorer, events: Events, auc: float) -> dict[str, Any]:
+    """Whether the first model tells its training events from others, and by enough to matter."""
+    scores, held_out = scorer.by_model(0, events.x), events.folds == 0
     if not held_out.any():
         raise InputError("A fold has no events. Use fewer folds.")
-    members = ((name, part.classes == k) for k, name in enumerate(scorer.classes))
-    tests = tuple(split_test(name, scores[m], part.weights[m], held_out[m]) for name, m in members)
-    p_value = overall_p_value(tests)
+    members = ((name, events.classes == k) for k, name in enumerate(scorer.classes))
+    tests = tuple(
+        split_test(name, scores[m], events.weights[m], held_out[m]) for name, m in members
+    )
+    # A model that learns by heart can leave too few events astray for a bin; the AUC still tells.
+    (train, train_error), (test, test_error) = (
+        performance.area(scores[rows], events.classes[rows] == 0, events.weights[rows])
+        for rows in (~held_out, held_out)
+    )
+    error = np.hypot(train_error, test_error)
+    gap_p_value = float(ndtr((test - train) / error)) if error > 0 else np.nan
+    p_value = overall_p_value([gap_p_value, *(each.p_value for each in tests)])
+    return {
+        "train_auc": train,
+        "overtraining": tests,
+        "overtraining_p_value": p_value,
+        "overtrained": bool(p_value < LEVEL and _OVERTRAINED * (1 - train) < 1 - auc),
+    }
+
+
+def _checks(scorer: Scorer, events: Events, outputs: Floats, auc: float) -> dict[str, Any]:
+    """The first fold's overtraining test, ranking and rounds; and the confusion of classes."""
+    random, kinds = generator_for(scorer.seed, "checks"), len(scorer.classes)
+    found = _overtraining(scorer, _some(events, events.weights > 0, _CHECKED_EVENTS, random), auc)
     train, test = (
         _some(events, rows, _RANKED_EVENTS, random)
         for rows in (events.folds > 0, events.folds == 0)
     )
-    found = {
-        "overtraining": tests,
-        "overtraining_p_value": p_value,
-        "overtrained": bool(p_value < LEVEL),
-        "rounds": performance.boosting_rounds(scorer, train, test),
-        "ranking": performance.ranking(scorer, test, random) if events.x.ndim == 2 else (),
-    }
+    found["rounds"] = performance.boosting_rounds(scorer, train, test)
+    found["ranking"] = performance.ranking(scorer, test, random) if events.x.ndim == 2 else ()
     if outputs.shape[1] == kinds:
         sums = performance.histograms(
             outputs.argmax(axis=1), kinds, events.classes, events.weights, kinds
@@ -199,8 +214,9 @@ def _warnings(result: Classifier, estimator: Any) -> tuple[str, ...]:
     weights, name, notes = result.events.weights, result.method, []
     if result.overtrained:
         notes.append(
-            f"{name} is overtrained (p = {result.overtraining_p_value:.2g}). The figures "
-            "here are out of fold and still hold, but a simpler model may do better."
+            f"{name} is overtrained: its AUC is {result.train_auc:.3f} on training events and "
+            f"{result.auc:.3f} on others (p = {result.overtraining_p_value:.2g}). The figures here "
+            "are out of fold and still hold, but a simpler model may do better."
         )
     if estimator is not None and (negative := int((weights < 0).sum())):
         notes.append(

@@ -10,6 +10,7 @@ from scipy import stats
 
 import muhat
 from muhat.plot.drawing import figure_of
+from muhat.plot.style import measurement
 
 
 def labelled(ax, part):
@@ -57,7 +58,7 @@ def test_the_curves_of_one_count_are_the_poisson_sums():
     limits = [muhat.limit(model, method=method) for method in ("cls", "bayes", "clsb")]
     (ax,) = figure_of(limits).axes
     for limit, divisor in zip(limits, [stats.poisson.cdf(2, 3)] * 2 + [1], strict=True):
-        x, y = labelled(ax, f"{limit.method}:").get_data()
+        x, y = labelled(ax, f"({limit.method})").get_data()
         assert y == pytest.approx(stats.poisson.cdf(2, 3 + x / 2) / divisor, abs=1e-3)
 
 
@@ -90,6 +91,39 @@ def test_an_unbinned_curve_is_in_events_per_bin():
     assert labelled(upper, "Data")[0].get_ydata().sum() == pytest.approx(400)
 
 
+def test_an_unbinned_plot_has_bins_of_a_round_width():
+    events = np.random.default_rng(1).uniform(100, 160, 470)
+    model = muhat.unbinned(events, muhat.Shape("uniform", events="n"), range=(100, 160))
+    assert figure_of([muhat.fit(model)]).axes[0].get_ylabel() == "Events / 3"
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((0.31046, 0.384), "0.31 ± 0.38"),
+        ((-0.024824, 0.003), "−0.0248 ± 0.0030"),
+        ((-0.001, 0.5), "0.00 ± 0.50"),
+        ((42673.2, 220, 1234), "42670 +1230 −220"),
+        ((3.21e-9, 4.4e-10), "(3.21 ± 0.44)e−9"),
+        ((1.0094, 0), "1.01"),
+        ((0.5, 0.5, math.inf), "0.50 +inf −0.50"),
+    ],
+)
+def test_a_value_is_rounded_as_its_error(numbers, text):
+    assert measurement(*numbers) == text
+
+
+def test_a_free_factor_has_no_posterior_pull():
+    builder = muhat.Builder()
+    builder.channel("SR", observed=[12, 50], samples={"s": [3, 0], "b": [10, 50]})
+    builder.factor("mu", samples="s")
+    builder.factor("free", samples="b")
+    builder.rate("rate", error=0.1, samples="s")
+    model = muhat.edit(builder.build(), bounds={"free": (0, 10)})
+    (ax,) = figure_of([muhat.posterior(model, seed=1)], "pulls").axes
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["rate"]
+
+
 def test_least_squares_pulls_are_the_residuals_over_the_errors():
     x = np.arange(8.0)
     y = x + np.cos(3 * x)
@@ -104,7 +138,7 @@ def test_a_joint_model_has_a_panel_for_each_part_and_a_custom_one_its_values():
     fit = muhat.fit(muhat.combine([events, muhat.counting(observed=9, background=3)]))
     assert [ax.get_ylabel()[:6] for ax in figure_of([fit]).axes[:2]] == ["Events"] * 2
     own = muhat.fit(muhat.custom(lambda a: (a - 3) ** 2 / 2, {"a": 0}))
-    assert figure_of([own]).axes[0].get_yticklabels()[0].get_text() == "a = 3 ± 1"
+    assert figure_of([own]).axes[0].get_yticklabels()[0].get_text() == "a = 3.0 ± 1.0"
 
 
 @pytest.fixture(scope="module")

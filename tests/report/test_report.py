@@ -41,7 +41,7 @@ def test_the_page_shows_names_as_typed_and_needs_no_other_file(report, browser):
     links = each("[src], [href]", "e.src || e.getAttribute('href')")
     assert all(link.startswith(("data:", "#")) for link in links)
     assert each("html", "e.scrollWidth <= window.innerWidth") == [True]
-    limit = f"{report.results['limit (cls)'].observed:.5g}"
+    limit = f"{report.results['limit (cls)'].observed:.3g}"
     assert limit in browser.find_element("id", "summary").text
     footer = browser.find_element("id", "reproduce").text
     assert "seed=7" in footer and muhat.__version__ in footer
@@ -87,7 +87,7 @@ def test_other_kinds_of_model_get_the_sections_that_apply(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"path": "model.json"}, "must end in .html"),
+        ({"file": "model.json"}, "must end in .html"),
         ({"prior": "unifrom:0:1"}, "unifrom"),
         ({"methods": "cl"}, "no limit method"),
         ({"skip": "plots"}, "no section"),
@@ -98,5 +98,5 @@ def test_other_kinds_of_model_get_the_sections_that_apply(tmp_path):
 def test_a_mistake_in_the_call_is_an_error(tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(muhat.InputError, match=message):
-        muhat.write_report(odd_model(), **{"path": "r.html"} | options)
+        muhat.write_report(odd_model(), **{"file": "r.html"} | options)
     assert not list(tmp_path.iterdir())

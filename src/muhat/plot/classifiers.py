@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from muhat.core.errors import InputError
 from muhat.plot.drawing import draws
+from muhat.plot.stacks import count_errors, draw_points
 from muhat.plot.style import (
     BLUE,
     COLOURS,
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
     from muhat.classify.shapes import ShapeTest
 
 _MOST_ROWS, _MOST_PANELS = 30, 12
+
+
+def _class_label(index: int, name: str) -> str:
+    return f"{'Background' if index else 'Signal'} ({as_typed(name, 24)})"
 
 
 def _present(part: Any, missing: str) -> Any:
@@ -79,7 +84,9 @@ def scores(classifier: "Classifier", ax: Axes) -> None:
         rows = events.classes == k
         sums = np.histogram(classifier.scores[rows], edges, weights=events.weights[rows])[0]
         colour = colours[k % len(colours)]
-        ax.stairs(sums / sums.sum(), edges, color=colour, linewidth=1.5, label=as_typed(name))
+        ax.stairs(
+            sums / sums.sum(), edges, color=colour, linewidth=1.5, label=_class_label(k, name)
+        )
     ax.set(xlabel="Out-of-fold score", ylabel="Share of the class")
     legend(ax)
 
@@ -106,7 +113,7 @@ def rounds(classifier: "Classifier", ax: Axes) -> None:
 @draws("Classifier", kind="overtraining")
 def overtraining(classifier: "Classifier", ax: Axes) -> None:
     tests = _present(classifier.overtraining, "nothing was trained")
-    _shapes(ax, tests, "Score of {}", "Training", "Held out")
+    _shapes(ax, tests, "Score of class {}", "Training", "Held out")
 
 
 @draws("Agreement", "ClassifierAnalysis", kind="agreement")
@@ -122,8 +129,9 @@ def bins(result: Any, ax: Axes) -> None:
     _band(ax, found.background, found.background_error, "Background")
     ax.stairs(found.signal, steps, color=RED, linewidth=1.5, baseline=None, label="Signal")
     if found.observed is not None:
-        points = steps[:-1] + 0.5, found.observed, np.sqrt(found.observed)
-        ax.errorbar(*points, fmt="o", color="black", label="Data")
+        draw_points(
+            ax, steps[:-1] + 0.5, found.observed, count_errors(found.observed), label="Data"
+        )
     _edge_ticks(ax, found.edges)
     ax.set(xlabel="Score", ylabel="Events", yscale="log")
     legend(ax)

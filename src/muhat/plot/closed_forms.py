@@ -81,11 +81,11 @@ def implied_priors(results: Sequence["ImpliedPrior"], ax: Axes) -> None:
 @draws("OnOff", kind="summary")
 def on_off(result: "OnOff", ax: Axes) -> None:
     values = {
-        "Z_Bi (binomial)": result.z_bi,
-        "Z_Γ (gamma prior)": result.z_gamma,
-        "Z_N (Gaussian prior)": result.z_n,
-        "Z_PL (profile, Poisson)": result.z_pl,
-        "Z_PL (profile, Gaussian)": result.z_pl_gaussian,
+        "binomial": result.z_bi,
+        "gamma prior": result.z_gamma,
+        "Gaussian prior": result.z_n,
+        "profile, Poisson error": result.z_pl,
+        "profile, Gaussian error": result.z_pl_gaussian,
     }
     draw_bars(ax, values, "Significance")
 

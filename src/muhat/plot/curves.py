@@ -69,7 +69,7 @@ def _histogram(sample: "Sample", bins: int | None) -> tuple[Floats, Floats, Floa
     """The edges, the contents, and their errors down and up."""
     edges, counts, variances = sample.edges, sample.weights, sample.variances
     if edges is None or counts is None:
-        bins = int(np.clip(np.sqrt(len(sample.events)), 10, 80)) if bins is None else bins
+        bins = _bin_count(sample) if bins is None else bins
         if not (isinstance(bins, int) and 1 <= bins <= MAX_BINS):
             raise InputError(f"bins must be a whole number from 1 to {MAX_BINS}, not {bins!r}.")
         edges = np.linspace(*sample.span(), bins + 1)
@@ -77,6 +77,16 @@ def _histogram(sample: "Sample", bins: int | None) -> tuple[Floats, Floats, Floa
         if variances is not None:
             variances = np.histogram(sample.events, edges, weights=variances)[0]
     return edges, counts, count_errors(counts) if variances is None else np.sqrt([variances] * 2)
+
+
+def _bin_count(sample: "Sample") -> int:
+    """About √N bins, of a width with as few digits as the range allows."""
+    about, span = np.clip(np.sqrt(len(sample.events)), 10, 80), np.ptp(sample.span())
+
+    def digits(count: int) -> tuple[int, float]:
+        return len(f"{span / count:.5e}".partition("e")[0].rstrip("0")), abs(count - about)
+
+    return min(range(int(0.7 * about), int(1.4 * about)), key=digits)
 
 
 def draw_squares(ax: Axes, fit: "Fit", part: int, log: bool) -> None:

@@ -10,10 +10,10 @@ from scipy.special import chdtrc, ndtr
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.result import number, with_error
+from muhat.core.result import number
 from muhat.plot.drawing import draws
 from muhat.plot.rows import Outcome, Range, draw_bars, draw_outcomes, draw_ranges, require_top
-from muhat.plot.style import BLUE, RED, as_typed, guide, legend
+from muhat.plot.style import BLUE, RED, guide, legend, measurement, symbol
 
 if TYPE_CHECKING:
     from muhat.frequentist.goodness import GoodnessOfFit
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 _BINS = 50
 # A chart of probabilities shows this many decades at most.
 _DECADES = 12
+_STATISTICS = {
+    "qtilde": r"$\tilde{q}_\mu$", "q": r"$q_\mu$", "q0": "$q_0$", "ttilde": r"$\tilde{t}_\mu$",
+    "t": r"$t_\mu$", "lep": "−2 ln Q (LEP)", "tevatron": "−2 ln Q (Tevatron)",
+}  # fmt: skip
 
 
 def draw_histogram(ax: Axes, edges: Floats, shares: Floats, colour: str, label: str) -> None:
@@ -32,9 +36,9 @@ def draw_histogram(ax: Axes, edges: Floats, shares: Floats, colour: str, label: 
 
 def mark_observed(ax: Axes, value: float, edges: Floats, statistic: str, log: bool) -> None:
     """Finish a plot of distributions. An infinite value is named in the legend only."""
-    ax.axvline(min(value, 2 * edges[-1] + 1), color="black", label=f"Observed: {number(value, 4)}")
+    ax.axvline(min(value, 2 * edges[-1] + 1), color="black", label=f"Observed: {number(value, 3)}")
     margin = 0.02 * (edges[-1] - edges[0])
-    ax.set(xlabel=statistic, ylabel="Probability / bin")
+    ax.set(xlabel=_STATISTICS.get(statistic, statistic), ylabel="Probability / bin")
     ax.set_xlim(edges[0] - margin, edges[-1] + margin)
     if log:
         ax.set_yscale("log")
@@ -63,12 +67,12 @@ def tested_distributions(test: "HypothesisTest", ax: Axes) -> None:
     if (found := test.histograms) is None:
         tests([test], ax)
         return
-    poi = as_typed(test.poi, 20)
+    poi = symbol(test.poi, 20)
     draw_histogram(ax, found.edges, found.tested, RED, f"{poi} = {number(test.value)}")
     if found.background is not None:
         draw_histogram(ax, found.edges, found.background, BLUE, f"{poi} = 0")
     name, value = ("p", test.p_value) if test.cls is None else ("CLs", test.cls)
-    ax.set_title(f"{name} = {with_error(value, test.mc_error)} ({test.method})")
+    ax.set_title(f"{name} = {measurement(value, test.mc_error)} ({test.method})")
     mark_observed(ax, test.observed_statistic, found.edges, test.statistic, log=True)
 
 
@@ -80,7 +84,7 @@ def tests(results: Sequence["HypothesisTest"], ax: Axes) -> None:
         for r in results
     ]
     name = "p-value" if first.cls is None else "CLs"
-    draw_outcomes(ax, rows, f"{name} of {as_typed(first.poi)} = {number(first.value)}")
+    draw_outcomes(ax, rows, f"{name} of {symbol(first.poi)} = {number(first.value)}")
     seen = np.array([value for row in rows for value in (row.observed, *(row.expected or ()))])
     least = max(np.min(seen, where=seen > 0, initial=0.01), 1e-200)
     ax.set(xlim=(least / 3, 1.3), xscale="log")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from muhat.core.result import number, percent
 from muhat.plot.drawing import draws
-from muhat.plot.style import BLUE, RED, as_typed, expected_band, guide, legend, line_colours
+from muhat.plot.style import BLUE, RED, as_typed, expected_band, guide, legend, line_colours, symbol
 
 if TYPE_CHECKING:
     from muhat.studies.coverage import Coverage
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _injected(result: "Linearity", ax: Axes) -> list[float]:
-    ax.set_xlabel(f"Injected {as_typed(result.poi)}")
+    ax.set_xlabel(f"Injected {symbol(result.poi)}")
     return [point.injected for point in result.points]
 
 
@@ -41,6 +41,7 @@ def pulls(result: "Linearity", ax: Axes) -> None:
     ax.plot(x, shares, "^-", color=RED, label="Share of fits at the bound")
     guide(ax, y=0)
     guide(ax, y=1)
+    ax.set_ylabel("Pull, or share of fits")
     legend(ax)
 
 
@@ -57,7 +58,7 @@ def belt(result: "Linearity", ax: Axes) -> None:
     label = f"Interval: [{number(result.low, 3)}, {number(result.high, 3)}]"
     ax.plot([result.estimate] * 2, inside, color=RED, linewidth=3, label=label)
     ax.margins(y=0)
-    ax.set(xlabel=f"Estimate ({result.method})", ylabel=f"True {as_typed(result.poi)}")
+    ax.set(xlabel=f"Estimate ({result.method})", ylabel=f"True {symbol(result.poi)}")
     legend(ax)
 
 
@@ -68,5 +69,5 @@ def coverage(results: Sequence["Coverage"], ax: Axes) -> None:
         ax.errorbar(true, shares, errors, fmt="o-", color=colour, label=as_typed(result.method))
     level = results[0].cl
     ax.axhline(level, color="black", linestyle="--", linewidth=1, label=f"Stated: {percent(level)}")
-    ax.set(xlabel=f"True {as_typed(results[0].poi)}", ylabel="Coverage")
+    ax.set(xlabel=f"True {symbol(results[0].poi)}", ylabel="Coverage")
     legend(ax)

@@ -10,7 +10,7 @@ from muhat.core.arrays import Floats
 from muhat.core.result import percent
 from muhat.plot.drawing import draws
 from muhat.plot.rows import Range, draw_ranges
-from muhat.plot.style import BLUE, as_typed, guide, legend, line_colours
+from muhat.plot.style import BLUE, guide, legend, line_colours, symbol
 
 if TYPE_CHECKING:
     from muhat.core.records import Interval
@@ -34,7 +34,7 @@ def likelihood_scans(scans: Sequence["LikelihoodScan"], ax: Axes) -> None:
 def finish_rises(ax: Axes, poi: str) -> None:
     """Label a plot of −2 Δln L, and mark the levels of whole standard deviations."""
     ax.margins(x=0)
-    ax.set(xlabel=as_typed(poi), ylabel=RISE_LABEL, ylim=(0, ax.get_ylim()[1]))
+    ax.set(xlabel=symbol(poi), ylabel=RISE_LABEL, ylim=(0, ax.get_ylim()[1]))
     top = ax.get_ylim()[1]
     for sigmas in (k for k in (1, 2, 3, 5) if top / 30 < k**2 < top):
         guide(ax, y=sigmas**2)
@@ -66,7 +66,7 @@ def unified_p_values(interval: "UnifiedInterval", ax: Axes) -> None:
     ax.plot(interval.tested, interval.p_values, "o", color="black", ms=3, label="Values tested")
     guide(ax, y=1 - interval.cl)
     shade(ax, interval)
-    ax.set(xlabel=as_typed(interval.poi), ylabel="p-value", ylim=(0, None))
+    ax.set(xlabel=symbol(interval.poi), ylabel="p-value", ylim=(0, None))
     legend(ax)
 
 
@@ -83,7 +83,7 @@ def shade(ax: Axes, interval: "Interval") -> None:
 @draws("Interval", kind="summary", overlays=True)
 def intervals(results: Sequence["Interval"], ax: Axes) -> None:
     rows = [Range(f"{r.method}, {percent(r.cl)}", r.segments, r.estimate) for r in results]
-    draw_ranges(ax, rows, as_typed(results[0].poi))
+    draw_ranges(ax, rows, symbol(results[0].poi))
 
 
 def draw_outline(ax: Axes, lines: Sequence[Floats], label: str, **look: Any) -> None:
@@ -99,12 +99,18 @@ def regions(results: Sequence["ConfidenceRegion"], ax: Axes) -> None:
     first = results[0]
     rises = np.ma.masked_invalid(first.twice_delta_nll.T)
     shading = ax.contourf(
-        *first.axes, rises, np.arange(13), cmap="Blues_r", extend="max", alpha=0.6
+        *first.axes,
+        rises,
+        np.arange(13),
+        cmap="Blues_r",
+        extend="max",
+        alpha=0.45,
+        antialiased=True,
     )
     ax.figure.colorbar(shading, ax=ax, label=RISE_LABEL, pad=0.02)
     for region, colour in zip(results, line_colours(), strict=False):
         name = f"{percent(region.cl)} CL ({region.method})"
         draw_outline(ax, region.contours, name, color=colour)
     ax.plot(*first.estimate, "+", color="black", ms=11, mew=2, clip_on=False, label="Best fit")
-    ax.set(xlabel=as_typed(first.pois[0]), ylabel=as_typed(first.pois[1]))
+    ax.set(xlabel=symbol(first.pois[0]), ylabel=symbol(first.pois[1]))
     legend(ax)

@@ -11,13 +11,13 @@ from muhat.core.records import BAND
 from muhat.core.result import number, percent
 from muhat.plot.drawing import draws
 from muhat.plot.rows import Outcome, draw_outcomes
-from muhat.plot.style import RED, as_typed, expected_band, legend, line_colours
+from muhat.plot.style import RED, expected_band, legend, limit_title, line_colours, symbol
 
 if TYPE_CHECKING:
     from muhat.core.records import Limit
 
 _BAYES_POINTS, _TRACED_POINTS = 200, 40
-_TAILS = {"cls": "CLs", "bayes": "posterior probability above"}
+_TAILS = {"cls": "CLs", "bayes": "Posterior probability above"}
 
 
 @draws("Limit", kind="curve", overlays=True)
@@ -30,22 +30,24 @@ def limit_curves(results: Sequence["Limit"], ax: Axes) -> None:
         return
     for limit, (observed, expected), colour in zip(results, curves, line_colours(), strict=False):
         assert observed is not None
-        value = "empty" if np.isnan(limit.observed) else number(limit.observed, 4)
-        label = f"{limit.method}: {value}"
+        value = "empty" if np.isnan(limit.observed) else number(limit.observed, 3)
+        label = f"Observed ({limit.method}): {value}"
         line = "-" if limit is first else "-."  # Methods often agree, and would hide each other.
         ax.plot(*observed.T, color=colour, linestyle=line, zorder=3, label=label)
         ax.plot(limit.observed, 1 - limit.cl, "o", color=colour, markersize=6, zorder=4)
         if expected is not None and limit.expected and not banded:
             # The columns for an infinite part of the band are missing: nothing is excluded there.
             band = np.vstack([expected.T[1:], np.ones((len(BAND), len(expected)))])[: len(BAND)]
-            expected_band(ax, expected[:, 0], band, f"Expected: {number(limit.expected[2], 4)}")
+            expected_band(ax, expected[:, 0], band, f"Expected: {number(limit.expected[2], 3)}")
             banded = True
     ax.axhline(1 - first.cl, color=RED, linewidth=1)
     names = dict.fromkeys(_TAILS.get(limit.method.split("-")[0], "CLs+b") for limit in results)
-    ax.set(xlabel=as_typed(first.poi), ylabel=" or ".join(names), yscale="log")
+    ax.set(xlabel=symbol(first.poi), ylabel=" or ".join(names), yscale="log")
     ax.margins(x=0)
+    if ax.get_xlim()[0] < 0.01 * ax.get_xlim()[1]:
+        ax.set_xlim(left=min(0, ax.get_xlim()[0]))
     ax.set_ylim((1 - first.cl) / 50, 1.1)
-    ax.set_title(f"{percent(first.cl)} upper limit")
+    ax.set_title(limit_title(first.cl, (limit.method for limit in results)))
     legend(ax)
 
 
@@ -57,7 +59,7 @@ def _curves(limit: "Limit") -> tuple[Floats | None, Floats | None]:
         ends = np.array([limit.observed, *(limit.expected or ())])
         if not len(ends := ends[np.isfinite(ends)]):
             return None, None
-        rows = limit.trace(1.2 * ends.max() * np.linspace(0, 1, _TRACED_POINTS + 1)[1:])
+        rows = limit.trace(1.2 * ends.max() * np.linspace(1e-3, 1, _TRACED_POINTS))
         return rows[:, :2], np.delete(rows, 1, axis=1)
     if isinstance(limit, FrequentistLimit):
         return limit.curve, limit.expected_curves
@@ -75,4 +77,5 @@ def limits(results: Sequence["Limit"], ax: Axes) -> None:
     for limit in results:
         name = limit.method + ("" if limit.cl == first.cl else f", {percent(limit.cl)}")
         rows.append(Outcome(name, limit.observed, limit.expected, limit.mc_error))
-    draw_outcomes(ax, rows, f"{percent(first.cl)} upper limit on {as_typed(first.poi)}")
+    title = limit_title(first.cl, (limit.method for limit in results))
+    draw_outcomes(ax, rows, f"{title} on {symbol(first.poi)}")

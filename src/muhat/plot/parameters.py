@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.result import with_error
 from muhat.plot.rows import Range, draw_ranges, require_top
 from muhat.plot.style import (
     GREEN_BAND,
@@ -17,6 +16,7 @@ from muhat.plot.style import (
     YELLOW_BAND,
     as_typed,
     guide,
+    measurement,
     name_ticks,
     panels,
     resize,
@@ -35,7 +35,7 @@ def fit_values(fit: "Fit", ax: Axes, *, top: int = 40) -> None:
     """The parameters of interest and those without a constraint, each with its error."""
     require_top(top)
     rows = [
-        Range(f"{label} = {with_error(value, error)}", [(value - error, value + error)], value)
+        Range(f"{label} = {measurement(value, error)}", [(value - error, value + error)], value)
         for label, value, error, pull in zip(
             fit.labels, fit.values.vector, fit.errors.vector, fit.pulls.vector, strict=True
         )
@@ -101,7 +101,8 @@ def draw_correlations(
         for row, column in np.argwhere((np.abs(shown) >= 0.05) & ~np.eye(len(order), dtype=bool)):
             value = shown[row, column]
             look = {"color": "white" if abs(value) > 0.6 else "black", "fontsize": 7}
-            ax.text(column, row, f"{value:.2f}", look, ha="center", va="center", in_layout=False)
+            text = f"{value:.2f}".replace("-", "−")
+            ax.text(column, row, text, look, ha="center", va="center", in_layout=False)
     name_ticks(ax, chosen, fontsize=9)
     name_ticks(ax, chosen, "x", fontsize=9, rotation=45, ha="right", rotation_mode="anchor")
     if len(order) < len(names):

@@ -15,7 +15,7 @@ from muhat.plot.likelihoods import finish_rises
 from muhat.plot.parameters import draw_pulls
 from muhat.plot.rows import Outcome, draw_outcomes
 from muhat.plot.stacks import Stack, draw_stacks
-from muhat.plot.style import BLUE, RED, as_typed, legend, panels, resize
+from muhat.plot.style import BLUE, RED, as_typed, legend, panels, resize, symbol
 
 if TYPE_CHECKING:
     from muhat.bayes.comparison import ProfileVsMarginal
@@ -54,12 +54,12 @@ def draw_density(
         ax.fill_between(inside, density.pdf(inside), color=BLUE, alpha=0.5, lw=0, label=once)
     # A prior such as 1/√μ is infinite at zero.
     top = 1.08 * min(heights.max(), 3 * np.sort(heights)[-5])
-    ax.set(xlabel=as_typed(name), ylabel="Posterior density", xlim=(start, stop), ylim=(0, top))
+    ax.set(xlabel=symbol(name), ylabel="Posterior density", xlim=(start, stop), ylim=(0, top))
 
 
 @draws("BayesianLimit", kind="posterior")
 def limit_posterior(limit: "BayesianLimit", ax: Axes) -> None:
-    label = f"{percent(limit.cl)} credibility: up to {number(limit.observed, 4)}"
+    label = f"{percent(limit.cl)} credibility: up to {number(limit.observed, 3)}"
     _draw_density(ax, limit, [(limit.density.edges[0], limit.observed)], label)
     legend(ax)
 
@@ -88,13 +88,20 @@ def expected_limits(limit: "BayesianLimit", ax: Axes) -> None:
     edges = np.histogram_bin_edges(np.append(values, limit.observed), 40)
     shares = np.histogram(values, edges)[0] / limit.toy_limits.size
     draw_histogram(ax, edges, shares, BLUE, "Pseudo-experiments")
-    label = f"{percent(limit.cl)} upper limit on {as_typed(limit.poi)}"
+    label = f"{percent(limit.cl)} upper limit on {symbol(limit.poi)}"
     mark_observed(ax, limit.observed, edges, label, log=False)
 
 
 @draws("Posterior", kind="pulls")
 def posterior_pulls(result: "Posterior", ax: Axes, *, top: int = 60) -> None:
-    kept = {name: m for name, m in result.nuisances.items() if m.prior_sd > 0 < m.sd}
+    """A free factor is left out: the middle of its bounds is no value to be pulled from."""
+    parameters = result.problem.model.parameters
+    kept = {
+        name: m
+        for name, m in result.nuisances.items()
+        if m.prior_sd > 0 < m.sd
+        and (name in result.priors or parameters.widths[parameters.index(name)] > 0)
+    }
     pulls = np.array([(m.mean - m.prior_mean) / m.prior_sd for m in kept.values()])
     draw_pulls(ax, list(kept), pulls, np.array([m.sd / m.prior_sd for m in kept.values()]), top)
 
@@ -105,7 +112,7 @@ def parameter_posterior(result: "ParameterPosterior", ax: Axes) -> None:
     if result.prior is not None:
         ax.plot(result.values, result.prior, color="black", linestyle="--", label="Prior")
     ax.margins(x=0)
-    ax.set(xlabel=as_typed(result.name), ylabel="Density", ylim=(0, None))
+    ax.set(xlabel=symbol(result.name), ylabel="Density", ylim=(0, None))
     legend(ax)
 
 
@@ -117,7 +124,7 @@ def credible_regions(result: "CredibleRegion", ax: Axes) -> None:
         ax.contourf(result.x, result.y, result.density.T, [height, np.inf], colors=[colour])
         ax.contour(result.x, result.y, result.density.T, [height], colors="black", linewidths=0.8)
         patches.append(Patch(color=colour, label=f"{percent(level)} credibility"))
-    ax.set(xlabel=as_typed(result.names[0]), ylabel=as_typed(result.names[1]))
+    ax.set(xlabel=symbol(result.names[0]), ylabel=symbol(result.names[1]))
     legend(ax, handles=patches[::-1])
 
 
@@ -152,7 +159,7 @@ def profile_and_marginal(result: "ProfileVsMarginal", ax: Axes) -> None:
 @draws("PriorSensitivity", kind="priors")
 def prior_sensitivity(result: "PriorSensitivity", ax: Axes) -> None:
     priors, cutoffs = panels(ax, 1, 2)
-    label = f"{percent(result.cl)} upper limit on {as_typed(result.poi, 24)}"
+    label = f"{percent(result.cl)} upper limit on {symbol(result.poi, 24)}"
     rows = [
         Outcome(row.prior + " (no result)" * (row.limit is None), row.limit, None, row.mc_error)
         for row in result.limits

@@ -25,7 +25,9 @@ from muhat.plot.style import (
     expected_band,
     guide,
     legend,
+    limit_title,
     line_colours,
+    symbol,
 )
 
 if TYPE_CHECKING:
@@ -59,7 +61,7 @@ def limits(scan: "Scan", ax: Axes, *, log: bool | None = None) -> None:
     """The first method that has a band shows it, and the others are lines over it."""
     tables = {method: scan.limits(method) for method in scan.limit_methods}
     _require_some([*tables.values()], "limits")
-    label = f"{percent(scan.cl)} upper limit on {as_typed(scan.poi, 24)}"
+    label = f"{limit_title(scan.cl, tables)} on {symbol(scan.poi, 24)}"
     if len(scan.axes) != 1:
         _list(scan, ax, tables, label)
         return
@@ -109,7 +111,7 @@ def p_values(scan: "Scan", ax: Axes) -> None:
         return
     x, order = _line(scan, ax)
     expected = np.array([point.expected_z for point in scan.points], dtype=float)
-    ax.plot(x, ndtr(-expected[order]), "--", color="black", lw=1.2, label="Expected if true")
+    ax.plot(x, ndtr(-expected[order]), "--", color="black", lw=1.2, label="Expected with signal")
     _draw_local(ax, x, scan.p_values[order], np.nanmin(np.append(ndtr(-expected), 1)))
 
 
@@ -127,7 +129,7 @@ def _draw_local(ax: Axes, x: Floats, local: Floats, in_view: float = 1.0) -> Non
 @draws("Scan", kind="candidates")
 def candidates(scan: "Scan", ax: Axes, *, top: int = 8) -> None:
     require_top(top)
-    heaviest = list(scan.weights.items())[:top]
+    heaviest = [item for item in scan.weights.items() if np.any(item[1] > 0)][:top]
     _require_some([weights for _, weights in heaviest], "candidates")
     x, order = _line(scan, ax)
     for name, weights in heaviest:
@@ -244,7 +246,7 @@ def largest_excesses(result: "LookElsewhere", ax: Axes) -> None:
     edges = np.linspace(0, 1.05 * max(seen[np.isfinite(seen)].max(), 1), 51)
     draw_toys(ax, edges, result.toy_maxima, None, "No signal")
     ax.set_title(f"Local Z = {number(result.local_z, 3)}, global Z = {number(result.z, 3)}")
-    mark_observed(ax, observed, edges, "Largest q0 in the scan", log=True)
+    mark_observed(ax, observed, edges, "Largest $q_0$ in the scan", log=True)
 
 
 @draws("LookElsewhere", kind="p-values")

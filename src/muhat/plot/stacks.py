@@ -148,7 +148,10 @@ def _in_panels(ax: Axes, stacks: list[Stack], layers: list[_Layer], log: bool | 
         edges = numbered if stack.edges is None else stack.edges
         lower = _draw(place, edges, [stack], layers, log)
         place.set_title(as_typed(stack.name, 40), fontsize=10)
-        if stack.edges is None:
+        if stack.edges is None and len(stack.total) == 1:
+            lower.set_xticks([])
+            lower.xaxis.set_minor_locator(NullLocator())
+        elif stack.edges is None:
             lower.set_xlabel("Bin")
             lower.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
             lower.xaxis.set_minor_locator(NullLocator())

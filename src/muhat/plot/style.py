@@ -1,7 +1,8 @@
 """The look that all plots share: mplhep's conventions, at the size of a journal's column."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,6 +16,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import NullLocator
 
 from muhat.core.arrays import Floats
+from muhat.core.result import number, percent
 
 # Petroff's ten colours (arXiv:2107.02270), which stay apart for colour-blind readers.
 COLOURS = (
@@ -71,6 +73,34 @@ def as_typed(name: object, width: int = 48) -> str:
         text = f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
     # A legend leaves out labels that start with an underscore, but not after a zero-width space.
     return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def symbol(parameter: str, width: int = 48) -> str:
+    """A parameter's name for a label. The usual signal strength gets its letter."""
+    return "μ" if parameter == "mu" else as_typed(parameter, width)
+
+
+def measurement(value: float, *errors: float) -> str:
+    """A value with one error, or with errors down and up, all rounded as the smallest allows."""
+    least = min((error for error in errors if 0 < error < math.inf), default=0)
+    if not (least and math.isfinite(value)):
+        texts = [number(part, 3) for part in (value, *errors)]
+    else:
+        # Two digits of the error, and a common power of ten where decimals would run long.
+        last = math.floor(math.log10(least)) - 1
+        power = math.floor(math.log10(max(abs(value), least)))
+        if power and not -7 < last < 5:
+            scaled = measurement(*(part / 10.0**power for part in (value, *errors)))
+            return f"({scaled})e{power}".replace("-", "−")
+        texts = [f"{round(part, -last) + 0:.{max(-last, 0)}f}" for part in (value, *errors)]
+    spread = f" +{texts[2]} -{texts[1]}" if len(errors) == 2 else f" ± {texts[1]}" * any(errors)
+    return (texts[0] + spread).replace("-", "−")
+
+
+def limit_title(cl: float, methods: Iterable[str]) -> str:
+    """A Bayesian limit has a credibility, not a confidence level."""
+    kind = "" if any(method.startswith("bayes") for method in methods) else " CL"
+    return f"{percent(cl)}{kind} upper limit"
 
 
 def name_ticks(ax: Axes, names: Sequence[str], axis: str = "y", **text: Any) -> None:

@@ -14,12 +14,13 @@ from muhat.plot.stacks import Stack, draw_stack
 from muhat.plot.style import (
     BLUE,
     ORANGE,
-    as_typed,
     guide,
     legend,
+    measurement,
     name_ticks,
     panels,
     resize_for_rows,
+    symbol,
 )
 
 if TYPE_CHECKING:
@@ -52,11 +53,10 @@ def ranking(result: "Impacts", ax: Axes, *, top: int | None = None) -> None:
     guide(changes, x=0)
     name_ticks(changes, [""] * len(names))
     reach = 1.1 * (np.abs(np.nan_to_num([before, after], posinf=0, neginf=0)).max() or 1)
-    changes.set(xlim=(-reach, reach), xlabel=f"Change in {as_typed(result.poi, 30)}")
+    changes.set(xlim=(-reach, reach), xlabel=f"Change in {symbol(result.poi, 30)}")
     changes.locator_params(axis="x", nbins=6)
     legend(changes, ncols=2)
-    down, up = (number(error, 3) for error in result.errors)
-    estimate = f"{as_typed(result.poi, 16)} = {number(result.estimate, 3)} +{up} −{down}"
+    estimate = f"{symbol(result.poi, 16)} = {measurement(result.estimate, *result.errors)}"
     source = "" if result.signal is None else "Asimov data, "
     pulls.set_title(
         f"{estimate}\n{source}top {len(shown)} of {len(result.parameters)}", fontsize=10
@@ -72,7 +72,7 @@ def _draw_ranked_pulls(ax: Axes, shown: tuple["Impact", ...]) -> None:
     bars = np.minimum(widths, 2 * reach)
     ax.errorbar(pulls, range(len(shown)), xerr=bars, fmt="o", color="black", linewidth=1.2)
     for row in np.flatnonzero(np.isnan(pulls)).tolist():
-        value = f"{number(shown[row].value, 3)} ± {number(sum(shown[row].errors) / 2, 2)}"
+        value = measurement(shown[row].value, sum(shown[row].errors) / 2)
         ax.text(0, row, value, ha="center", va="center", fontsize=9)
     name_ticks(ax, [impact.name for impact in shown], fontsize=9)
     ax.set(xlim=(-reach, reach), xlabel=PULL_LABEL)
@@ -101,14 +101,9 @@ def groups(result: "Impacts", ax: Axes, *, top: int = 40) -> None:
     ax.use_sticky_edges = False
     ax.barh(range(len(names)), down + up, 0.6, -down, color=BLUE)
     guide(ax, x=0)
-    name_rows(
-        ax,
-        [
-            f"{n}:  −{number(e[0], 2)} +{number(e[1], 2)}"
-            for n, e in zip(names, errors, strict=True)
-        ],
-    )
-    ax.set_xlabel(f"Uncertainty of {as_typed(result.poi)}")
+    rows = zip(names, errors, strict=True)
+    name_rows(ax, [f"{name}:  {measurement(0, *error).partition(' ')[2]}" for name, error in rows])
+    ax.set_xlabel(f"Uncertainty of {symbol(result.poi)}")
 
 
 @draws("Compatibility", kind="channels")
@@ -117,7 +112,7 @@ def compatibility(result: "Compatibility", ax: Axes) -> None:
         Range(c.name, [(c.estimate - c.errors[0], c.estimate + c.errors[1])], c.estimate)
         for c in (*result.channels, result.combined)
     ]
-    draw_ranges(ax, rows, as_typed(result.poi))
+    draw_ranges(ax, rows, symbol(result.poi))
     ax.axvspan(*np.clip(rows[-1].segments[0], *ax.get_xlim()), color="#e4e6e8", zorder=0)
     guide(ax, x=result.combined.estimate)
     ax.axhline(len(rows) - 1.5, color="black", linewidth=0.7)
@@ -129,5 +124,5 @@ def ranked_bins(result: "Candidates", ax: Axes, *, log: bool = True) -> None:
     observed, signal, background = result.histogram
     samples = {"background": background, "signal": signal}
     stack = Stack("", result.edges, observed, samples, signal + background, 0 * signal)
-    title = f"{as_typed(result.poi, 20)} = {number(result.signal)}"
+    title = f"{symbol(result.poi, 20)} = {number(result.signal)}"
     draw_stack(ax, stack, title, log).set_xlabel("log₁₀(s/b)")

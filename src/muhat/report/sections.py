@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.model import Model
 from muhat.core.records import Limit
-from muhat.core.result import Result, Table, number, percent, with_error
+from muhat.core.result import Result, Table, number, percent
 from muhat.core.tables import joined
 from muhat.fitting.fit import fit
 from muhat.frequentist.goodness import goodness_of_fit
@@ -16,6 +16,7 @@ from muhat.methods.interval import interval
 from muhat.methods.limit import limit
 from muhat.methods.significance import significance
 from muhat.models.binned.model import BinnedModel
+from muhat.plot.style import measurement
 from muhat.report.pages import Image, image_of
 from muhat.studies.check import check
 from muhat.studies.impacts import impacts
@@ -83,8 +84,7 @@ def _check(section: Section, request: Request) -> None:
 def _fit(section: Section, request: Request) -> None:
     model, poi = request.model, request.poi
     if found := section.run("interval", lambda: interval(model, poi=poi)):
-        up, down = found.high - found.estimate, found.estimate - found.low
-        text = f"{number(found.estimate, 4)} +{number(up, 3)} −{number(down, 3)}"
+        text = measurement(found.estimate, found.estimate - found.low, found.high - found.estimate)
         section.headlines.append((f"Best fit of {found.poi}", text))
     best = section.run("fit", lambda: fit(model, poi=poi))
     if best and not isinstance(model, BinnedModel):
@@ -118,7 +118,7 @@ def _impacts(section: Section, request: Request) -> None:
 def _goodness(section: Section, request: Request) -> None:
     found = section.run("goodness of fit", lambda: goodness_of_fit(request.model, **request.random))
     if found:
-        p_value = with_error(found.p_value, found.mc_error)
+        p_value = measurement(found.p_value, found.mc_error)
         section.headlines.append(("Goodness of fit", f"p = {p_value} ({found.method})"))
         section.plot(
             "The deviance, and its distribution if the model is right", found, "distribution"
@@ -147,8 +147,8 @@ def _limit(section: Section, request: Request, method: str) -> Limit | None:
         f"limit ({method})", lambda: limit(request.model, **options | request.random)
     )
     title = f"{percent(request.cl)} upper limit ({found.method if found else method})"
-    text = with_error(found.observed, found.mc_error) if found else "no result"
-    median = f" (expected {number(found.expected[2], 4)})" if found and found.expected else ""
+    text = measurement(found.observed, found.mc_error) if found else "no result"
+    median = f" (expected {number(found.expected[2], 3)})" if found and found.expected else ""
     section.headlines.append((title, text + median))
     return found
 

@@ -37,7 +37,7 @@ class Report(Result):
 
 def write_report(
     model: Model,
-    path: PathLike,
+    file: PathLike,
     *,
     title: str | None = None,
     poi: str | None = None,
@@ -58,7 +58,7 @@ def write_report(
     command: what to show as the way to make the report again. The default is this call.
     """
     methods, skip, seed = listed(methods), listed(skip), chosen_seed(seed)
-    _require_options(path, cl, methods, skip, precision, workers)
+    _require_options(file, cl, methods, skip, precision, workers)
     if (poi := poi or next(iter(model.pois), None)) is not None:
         model.parameters.index(poi)
     if prior is not None:
@@ -73,8 +73,8 @@ def write_report(
     }
     report = Report(
         method="report",
-        path=os.fspath(path),
-        command=command or f"muhat.write_report(model, {os.fspath(path)!r}{arguments})",
+        path=os.fspath(file),
+        command=command or f"muhat.write_report(model, {os.fspath(file)!r}{arguments})",
         results={name: r for section in sections.values() for name, r in section.results.items()},
         refusals=refusals,
         headlines=tuple(row for section in sections.values() for row in section.headlines),
@@ -85,15 +85,15 @@ def write_report(
         ),
     )
     page = render(
-        "report.html", title=title or Path(path).stem, report=report, sections=sections,
+        "report.html", title=title or Path(file).stem, report=report, sections=sections,
         common=model.warnings, nll=model.nll(),
     )  # fmt: skip
-    write_text(path, page)
+    write_text(file, page)
     return report
 
 
 def _require_options(
-    path: PathLike,
+    file: PathLike,
     cl: float,
     methods: Sequence[str],
     skip: Sequence[str],
@@ -101,9 +101,9 @@ def _require_options(
     workers: int | None,
 ) -> None:
     """A mistake in the call is an error at once, and not a refusal in some section."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{path}: The name of a report must end in .html.")
-    require_folder(path)
+    if Path(file).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{file}: The name of a report must end in .html.")
+    require_folder(file)
     require_level(cl)
     for method in methods:
         require_choice("limit method", method, METHODS)

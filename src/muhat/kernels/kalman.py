@@ -1,8 +1,7 @@
 """A Kalman filter and smoother for tracks, in information form.
 
-The state on arrival at a plane is (y, slope, q/p). Knowledge of it is the quadratic
-χ²(δ) = δᵀΛδ − 2ηᵀδ in its deviation δ from a reference path, so a diffuse start is exactly Λ = 0.
-The smoother adds the quadratics of a forward and a backward filter.
+The state on arrival at a plane is (y, slope, q/p), and `information` has the algebra of what is
+known about it. The smoother adds the knowledge of a forward and a backward filter.
 """
 
 import math
@@ -11,13 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats, Ints
+from muhat.kernels.information import (
+    Nine,
+    as_nine,
+    inverted,
+    measured,
+    plus,
+    prior_terms,
+    scattered,
+    solved,
+    store,
+    substituted,
+)
 from muhat.kernels.jit import inner, kernel
-
-# Nine numbers: a symmetric matrix (yy, yt, yq, tt, tq, qq) and a vector (y, t, q). They are Λ and
-# η, or a covariance and a state.
-Nine = Any
-# Six numbers (a, b, c, e, dy, dt) for the map δ → (y + a·t + b·q + dy, c·t + e·q + dt, q).
-Link = Any
 
 MAX_PASSES = 60
 _UNKNOWN: Nine = (math.nan,) * 9
@@ -96,84 +101,6 @@ def angle_variance(material: float, slope: Any, qop: Any, mass: float) -> Any:
 
 
 @inner
-def _measured(known: Nine, weight: float, offset: float) -> Nine:
-    yy, yt, yq, tt, tq, qq, y, t, q = known
-    return yy + weight, yt, yq, tt, tq, qq, y + (weight * offset if weight else 0.0), t, q
-
-
-@inner
-def _scattered(known: Nine, variance: float) -> Nine:
-    """After a kink of this variance in the slope, by the Sherman-Morrison formula."""
-    yy, yt, yq, tt, tq, qq, y, t, q = known
-    kept = 1 / (1 + variance * tt)
-    lost_y, lost_q = variance * kept * yt, variance * kept * tq
-    return (
-        yy - lost_y * yt, yt * kept, yq - lost_y * tq, tt * kept, tq * kept, qq - lost_q * tq,
-        y - lost_y * t, t * kept, q - lost_q * t,
-    )  # fmt: skip
-
-
-@inner
-def _substituted(known: Nine, link: Link) -> Nine:
-    """Knowledge of Gδ + d as knowledge of δ: GᵀΛG and Gᵀ(η − Λd)."""
-    yy, yt, yq, tt, tq, qq, y, t, q = known
-    a, b, c, e, dy, dt = link
-    y, t, q = y - yy * dy - yt * dt, t - yt * dy - tt * dt, q - yq * dy - tq * dt
-    new_yt, new_yq, middle = a * yy + c * yt, b * yy + e * yt + yq, b * yt + e * tt + tq
-    return (
-        yy, new_yt, new_yq, a * new_yt + c * (a * yt + c * tt), a * new_yq + c * middle,
-        b * (new_yq + yq) + e * (middle + tq) + qq,
-        y, a * y + c * t, b * y + e * t + q,
-    )  # fmt: skip
-
-
-@inner
-def _reversed(link: Floats) -> Link:
-    c = 1 / link[2]
-    a, e = -link[0] * c, -link[3] * c
-    return a, -link[1] - link[0] * e, c, e, -link[4] - a * link[5], -c * link[5]
-
-
-@inner
-def _solved(known: Nine) -> tuple[Nine, float]:
-    """The covariance Λ⁻¹ with the estimate Λ⁻¹η, and 1/det Λ."""
-    yy, yt, yq, tt, tq, qq, y, t, q = known
-    a, b, c = tt * qq - tq * tq, yq * tq - yt * qq, yt * tq - yq * tt
-    scale = 1 / (yy * a + yt * b + yq * c)
-    a, b, c = a * scale, b * scale, c * scale
-    d, e, f = (yy * qq - yq * yq) * scale, (yt * yq - yy * tq) * scale, (yy * tt - yt * yt) * scale
-    estimate = a * y + b * t + c * q, b * y + d * t + e * q, c * y + e * t + f * q
-    return (a, b, c, d, e, f, estimate[0], estimate[1], estimate[2]), scale
-
-
-@inner
-def _nine(row: Floats) -> Nine:
-    return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8]
-
-
-@inner
-def _plus(a: Nine, b: Floats) -> Nine:
-    return (
-        a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5],
-        a[6] + b[6], a[7] + b[7], a[8] + b[8],
-    )  # fmt: skip
-
-
-@inner
-def _store(row: Floats, values: Nine) -> None:
-    row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8] = values
-
-
-@inner
-def _prior_terms(prior: Floats, state: Floats) -> tuple[Nine, float]:
-    """The prior as knowledge of the deviation from `state`, and its χ² there."""
-    yy, yt, yq, tt, tq, qq, y, t, q = _nine(prior)
-    y, t, q = y - state[0], t - state[1], q - state[2]
-    a, b, c = yy * y + yt * t + yq * q, yt * y + tt * t + tq * q, yq * y + tq * t + qq * q
-    return (yy, yt, yq, tt, tq, qq, a, b, c), a * y + b * t + c * q
-
-
-@inner
 def _start_on_chord(setup: Setup, hits: Floats, work: Scratch) -> None:
     first, last = -1, -1
     for k in range(hits.size):
@@ -205,14 +132,14 @@ def _linearise(setup: Setup, planes: int, known_qop: float, work: Scratch) -> bo
 
 @inner
 def _filter(setup: Setup, hits: Floats, work: Scratch) -> None:
-    known = _prior_terms(setup.prior, work.path[0])[0]
+    known = prior_terms(setup.prior, work.path[0])[0]
     for k in range(hits.size):
         if k:
             g = work.links[k - 1]
-            known = _scattered(known, work.scattering[k - 1])
-            known = _substituted(known, (g[0], g[1], g[2], g[3], g[4], g[5]))
-        known = _measured(known, work.weight[k], hits[k] - work.path[k, 0])
-        _store(work.forward[k], known)
+            known = scattered(known, work.scattering[k - 1])
+            known = substituted(known, (g[0], g[1], g[2], g[3], g[4], g[5]))
+        known = measured(known, work.weight[k], hits[k] - work.path[k, 0])
+        store(work.forward[k], known)
 
 
 @inner
@@ -223,20 +150,20 @@ def _smooth(setup: Setup, hits: Floats, work: Scratch) -> tuple[float, float, fl
     for k in range(hits.size - 1, -1, -1):
         if k < hits.size - 1:
             variance = work.scattering[k]
-            later = _substituted(later, _reversed(work.links[k]))
+            later = substituted(later, inverted(work.links[k]))
             if not setup.needed:
                 log_determinant += math.log1p(variance * later[3])
-            later = _scattered(later, variance)
-        best, scale = _solved(_plus(later, work.forward[k]))
+            later = scattered(later, variance)
+        best, scale = solved(plus(later, work.forward[k]))
         yy, yt, yq, tt, tq, qq, y, t, q = best
         path, offset = work.path[k], hits[k] - work.path[k, 0]
-        _store(work.smoothed[k], (yy, yt, yq, tt, tq, qq, path[0] + y, path[1] + t, path[2] + q))
+        store(work.smoothed[k], (yy, yt, yq, tt, tq, qq, path[0] + y, path[1] + t, path[2] + q))
         # The fitted kink is its variance times the later hits' pull on the slope.
         chi2 += variance * (later[7] - later[1] * y - later[3] * t - later[4] * q) ** 2
         if work.weight[k]:
             chi2 += work.weight[k] * (offset - y) ** 2
         step += abs(y * y / yy) + abs(t * t / tt) + abs(q * q / qq)
-        later = _measured(later, work.weight[k], offset)
+        later = measured(later, work.weight[k], offset)
     return chi2, log_determinant - math.log(scale), step
 
 
@@ -253,7 +180,7 @@ def _fit(setup: Setup, hits: Floats, known_qop: float, work: Scratch) -> tuple[f
         _filter(setup, hits, work)
         chi2, log_determinant, step = _smooth(setup, hits, work)
         if setup.linear or step < _SETTLED:
-            chi2 += _prior_terms(setup.prior, work.smoothed[0, 6:])[1]
+            chi2 += prior_terms(setup.prior, work.smoothed[0, 6:])[1]
             return chi2, log_determinant, math.isfinite(chi2 + log_determinant)
         # Scattering that depends on the fitted momentum can make full steps alternate.
         share = 1.0 if count < 6 else 0.5
@@ -274,8 +201,8 @@ def _fit_in_reach(
     if outcome[2] or end == hits.size:
         return outcome
     for k in range(end, hits.size):
-        _store(work.forward[k], _UNKNOWN)
-        _store(work.smoothed[k], _UNKNOWN)
+        store(work.forward[k], _UNKNOWN)
+        store(work.smoothed[k], _UNKNOWN)
     return _fit(setup, hits[:end], known_qop, work)
 
 
@@ -308,10 +235,10 @@ def _report(setup: Setup, work: Scratch, fits: Fits, track: int) -> None:
     seen = 0
     for k in range(setup.z.size):
         seen += work.weight[k] > 0
-        _write(_nine(work.smoothed[k]), fits.states, fits.covariances, track, k)
+        _write(as_nine(work.smoothed[k]), fits.states, fits.covariances, track, k)
         filtered = _UNKNOWN
         if seen >= setup.needed:
-            yy, yt, yq, tt, tq, qq, y, t, q = _solved(_nine(work.forward[k]))[0]
+            yy, yt, yq, tt, tq, qq, y, t, q = solved(as_nine(work.forward[k]))[0]
             path = work.path[k]
             filtered = (yy, yt, yq, tt, tq, qq, path[0] + y, path[1] + t, path[2] + q)
         _write(filtered, fits.filtered, fits.filtered_covariances, track, k)

@@ -57,6 +57,7 @@ class Given:
         self.background, self.patchset = folder / "BkgOnly.json", folder / "patchset.json"
         point = choose(json.loads(self.patchset.read_text())["patches"])["metadata"]["name"]
         self.source = {"source": self.background, "patchset": self.patchset, "patch": point}
+        self.source["ignore_digest"] = True  # That of the simplified 1Lbb set differs.
         self.note = f" ({folder.name}{'' if case == 'scan' else f', {point}'})"
 
     def __getattr__(self, name):

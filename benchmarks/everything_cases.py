@@ -54,7 +54,7 @@ def bump(size, place):
 GIVEN = {
     "model": lambda g: m.load(**g.source),
     "other": lambda g: m.load("1.json"),
-    "signals": lambda g: m.hypotheses(g.background, patchset=g.patchset),
+    "signals": lambda g: m.hypotheses(g.background, patchset=g.patchset, ignore_digest=True),
     "classifier": lambda g: m.train_classifier("events.csv", label="label", method="fisher"),
     "detector": lambda g: m.Detector(g.z, resolution=0.05, material=0.01, field=1, unit="mm"),
     "hits": lambda g: m.read_hits("hits.csv").y,

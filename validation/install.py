@@ -5,8 +5,9 @@
 
 `wheel` builds a wheel from the source archive. `git` installs the last commit from a local URL.
 Both then check the line that each missing extra gives. `lowest` installs the lowest versions that
-pyproject.toml allows, and also runs some tests. After the colon comes a version or an interpreter.
-Each environment compiles the kernels anew. The exit status is 1 if a check fails.
+pyproject.toml allows, the extras' too, and runs tests that use each. After the colon comes a
+version or an interpreter. Each environment compiles the kernels anew. The exit status is 1 if a
+check fails.
 """
 
 import argparse
@@ -36,7 +37,13 @@ TESTS = [
     "tests/building/test_model_yaml.py",
     "tests/formats/test_root_files.py",
     "tests/terms/test_tables_and_files.py",
+    "tests/test_options.py",
+    "tests/plots",
+    "tests/classify",
+    "tests/report",
 ]
+# Single tests, in files that take long.
+NAMED_TESTS = {"tests/bayes": "arviz", "tests/toys": "dask"}
 
 
 class Installation:
@@ -80,14 +87,17 @@ def from_git(place):
 
 def with_lowest_versions(place):
     # As a requirements file, pyproject.toml makes the dependencies direct ones.
-    place.install("--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml")
+    extras = [f"--extra={extra}" for extra in NEEDS_EXTRA | CALLS_NEEDING_EXTRA]
+    place.install("--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml", *extras)
     pins = place.folder / "pins.txt"
     pins.write_text(place.run("uv", "pip", "freeze", "--python", place.bin / "python").stdout)
     place.install("--constraint", pins, ROOT, *TEST_TOOLS)
     check_main_job(place)
-    tests = [ROOT / name for name in TESTS]
-    done = place.run(place.bin / "pytest", "-p", "no:cacheprovider", *tests)
-    print(f"  {done.stdout.splitlines()[-1]}")
+    selections = [[ROOT / name for name in TESTS]]
+    selections += [[ROOT / folder, "-k", word] for folder, word in NAMED_TESTS.items()]
+    for selection in selections:
+        done = place.run(place.bin / "pytest", "-p", "no:cacheprovider", *selection)
+        print(f"  {done.stdout.splitlines()[-1]}")
 
 
 def check_main_job(place):

@@ -45,9 +45,7 @@ class _Kind(types.Type):
         return first, _NUMBERS.get(kind, kind)
 
 
-@cache
-def _kind(instance_class: Any, members: Members) -> _Kind:
-    return _Kind(instance_class, members)
+_kind: Any = cache(_Kind)
 
 
 def _laid_out(record: Any, names: Any, words: list[int]) -> _Kind:

@@ -11,14 +11,23 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.kernels.jit import inner
 from muhat.kernels.linear import copy, dot
-from muhat.kernels.metric import Metric, damp, new_factors
-from muhat.kernels.primitives import State, evaluate, linearise
-from muhat.kernels.steps import Descent, find_direction, line_search, remember, wants_release
+from muhat.kernels.metric import Metric, new_factors
+from muhat.kernels.primitives import State, evaluate
+from muhat.kernels.steps import (
+    Descent,
+    find_direction,
+    line_search,
+    remember,
+    renew_metric,
+    stride,
+    wants_release,
+)
 
 MEMORY = 40
 MAX_STEPS = 1000
 _TURN, _ROUND, _MAX_STALLS, _TRUSTED_PAIRS = 30, 90, 4, 10
 _STIFF, _LEAST_GAIN = 1e3, 1e-7
+_CRAWLS, _LEAST_STRIDE = 4, 1e-3
 # Walls and kinks start soft, and are sharpened for as long as the minimum lies on one.
 FIRST_SOFTNESS, LAST_SOFTNESS, SHARPENING = 3e-2, 1e-9, 3e-3
 _LEAST_SOFTNESS = 3e-15
@@ -28,12 +37,12 @@ STALLED_DISTANCE = 1e-4
 
 def new_descent(metric: Metric, rows: int) -> Descent:
     size = len(metric.diagonal)
-    gradient, direction, trial, trial_gradient = np.zeros((4, size))
+    gradient, direction, trial, trial_gradient, start = np.zeros((5, size))
     steps, changes = np.zeros((2, MEMORY, size))
     curvatures, projections = np.zeros((2, MEMORY))
     return Descent(
         metric, new_factors(metric, rows), np.zeros(size, dtype=bool),
-        gradient, direction, trial, trial_gradient,
+        gradient, direction, trial, trial_gradient, start,
         steps, changes, curvatures, projections, np.zeros(2, dtype=np.int64),
     )  # fmt: skip
 
@@ -59,16 +68,20 @@ def _settle(
     gradient = work.gradient
     value, soft = evaluate(state, x, gradient, softness)
     damping, pairs, stalls, renew, kinked, last_round = 0.0, 0, 0, True, False, math.inf
+    reach, crawls = 1.0, 0
     for iteration in range(MAX_STEPS if value < math.inf else 0):
         fresh = renew
         if fresh:
-            linearise(state, x, softness, work.metric)
-            work.counts[1] += 1
-            if damping > 0:
-                damp(work.metric, x, damping)
+            renew_metric(state, work, x, softness, damping)
         pairs = find_direction(work, x, lower, upper, fresh, pairs)
         distance = -0.5 * dot(gradient, work.direction)
-        length, learnt = 0.0, False
+        if crawls >= _CRAWLS and distance > _LEAST_STRIDE:
+            reach = stride(state, work, x, value, lower, upper, softness, min(2 * reach, 1.0))
+            value, soft = evaluate(state, x, gradient, softness)
+            reach, crawls = (reach, crawls) if reach > 0 else (0.1, 0)
+            damping, renew = 0.2 * damping if damping > 1 and reach == 1 else damping, True
+            continue
+        length, learnt, crawls = 0.0, False, crawls % _CRAWLS
         if distance >= tolerance:
             length, reached, reached_soft = line_search(
                 state, work, x, value, lower, upper, softness
@@ -85,6 +98,7 @@ def _settle(
                 copy(work.trial_gradient, gradient)
                 renew = value - reached > 0.3 or reached_soft != soft or (valley and length < 0.3)
                 renew |= damping > 0 and length >= 1
+                crawls += valley and fresh and length < 0.3
                 overreached = valley and fresh and length < 0.1 and distance > 1
                 damping = _next_damping(damping, length, overreached)
                 value, soft = reached, reached_soft
@@ -124,11 +138,18 @@ def descend(
     Returns the value and whether it converged. x is the point last evaluated.
     """
     for p in range(x.size):
-        x[p] = min(max(x[p], lower[p]), upper[p])
-    softness = FIRST_SOFTNESS
+        x[p] = work.start[p] = min(max(x[p], lower[p]), upper[p])
+    softness, returned = FIRST_SOFTNESS, False
     while softness > _LEAST_SOFTNESS:
         work.counts[0] += 1
         value, converged, soft = _settle(state, work, x, lower, upper, tolerance, softness)
+        # A soft wall can let the descent out of a basin that the hard one closes.
+        if softness < FIRST_SOFTNESS and not returned:
+            if evaluate(state, work.start, work.trial_gradient, softness)[0] < value - 1e-3:
+                copy(work.start, x)
+                returned = True
+                continue
+            evaluate(state, x, work.gradient, softness)
         if not soft or value == math.inf or LAST_SOFTNESS < softness <= tolerance:
             return value, converged
         if softness > LAST_SOFTNESS:

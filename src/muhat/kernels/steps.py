@@ -4,10 +4,12 @@ import math
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.jit import inner
-from muhat.kernels.linear import add_multiple, dot
-from muhat.kernels.metric import Factors, Metric, factorise, solve
+from muhat.kernels.linear import add_multiple, copy, dot
+from muhat.kernels.metric import Factors, Metric, damp, factorise, solve
 from muhat.kernels.pinned import Pinned
-from muhat.kernels.primitives import State, evaluate
+from muhat.kernels.primitives import State, evaluate, linearise
+
+_STRIDES, _CORRECTIONS = 3, 4
 
 
 class Descent(Pinned):
@@ -20,6 +22,7 @@ class Descent(Pinned):
     direction: Floats
     trial: Floats
     trial_gradient: Floats
+    start: Floats
     steps: Floats  # the remembered steps s,
     changes: Floats  # the changes y of the gradient over them,
     curvatures: Floats  # and s·y
@@ -158,3 +161,50 @@ def find_direction(
         refactorise = _hold_outward(x, work.direction, 1.0, lower, upper, work.held) > 0
         if not refactorise:
             return pairs
+
+
+@inner
+def renew_metric(state: State, work: Descent, x: Floats, softness: float, damping: float) -> None:
+    linearise(state, x, softness, work.metric)
+    work.counts[1] += 1
+    if damping > 0:
+        damp(work.metric, x, damping)
+
+
+@inner
+def stride(
+    state: State,
+    work: Descent,
+    x: Floats,
+    value: float,
+    lower: Floats,
+    upper: Floats,
+    softness: float,
+    length: float,
+) -> float:
+    """Follow a narrow, curved valley: step up its side, then drop straight back to its floor.
+
+    Returns the length that led down, which is at most `length`; or 0, with x as it was.
+    """
+    origin, heading = work.trial, work.trial_gradient
+    copy(x, origin)
+    copy(work.direction, heading)
+    slope, damping = dot(work.gradient, heading), math.sqrt(work.factors.stiffness[0])
+    for _ in range(_STRIDES):
+        _move(origin, length, heading, lower, upper, x)
+        reached, drop = math.inf, math.inf
+        for correction in range(_CORRECTIONS + 1):
+            last = reached
+            reached, _ = evaluate(state, x, work.gradient, softness)
+            work.counts[0] += 1
+            if not reached < last or correction == _CORRECTIONS or drop < -0.1 * length * slope:
+                break
+            renew_metric(state, work, x, softness, damping)
+            find_direction(work, x, lower, upper, True, 0)
+            drop = -0.5 * dot(work.gradient, work.direction)
+            _move(x, 1.0, work.direction, lower, upper, x)
+        if reached < value + 1e-2 * length * slope:
+            return length
+        length *= 0.25
+    copy(origin, x)
+    return 0.0

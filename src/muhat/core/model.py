@@ -107,12 +107,12 @@ class Model(ABC):
         """Whether L is exactly zero, which `evaluate` may replace by a tiny number."""
         return False
 
-    def deserves_restarts(self, value: float, doubtful: bool) -> bool:
-        """Whether many more starts are worth their cost, after a best fit that reached `value`.
+    def restart_budget(self, value: float, doubtful: bool) -> int:
+        """The most blind starts that are worth their cost, after a fit that reached `value`.
 
         The fit is `doubtful` if it met other minima or ended on a bound.
         """
-        return False
+        return 0
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         """Warnings about a best fit at x."""

@@ -10,11 +10,10 @@ from muhat.core.errors import InferenceError
 from muhat.core.hessian import Hessian
 from muhat.core.model import Effort, Model, Region
 from muhat.fitting.covariance import Covariance
-from muhat.fitting.minimise import NEAREST, THOROUGH, Minimum, minimise, scattered
+from muhat.fitting.minimise import THOROUGH, Minimum, minimise
+from muhat.fitting.restarts import restarted
 
 _MAX_SADDLES = 10
-_RESTART_SPREADS = np.linspace(0.5, 1.5, 48)
-_ROUGH = NEAREST._replace(tolerance=1e-3)
 
 
 class BestFit(NamedTuple):
@@ -82,29 +81,11 @@ def curvature_at(model: Model, minimum: Minimum, data: Floats, region: Region) -
     return BestFit(minimum, hessian, at_bound, Covariance(hessian, region.free & ~at_bound))
 
 
-def _after_restarts(
-    model: Model, minimum: Minimum, start: Floats, data: Floats, region: Region, effort: Effort
-) -> Minimum:
-    """Unlike the kernel's restarts, these move every parameter, free factors included."""
-    starts = scattered(model, start, region, _RESTART_SPREADS)
-    rough = model.descend(starts, np.tile(data, (len(starts), 1)), region, _ROUGH)
-    values = np.where(rough.converged, rough.values, np.inf)
-    if not values.min() < minimum.value - _ROUGH.tolerance:
-        return minimum
-    lower = minimise(model, rough.points[values.argmin()], data, region, effort)
-    if lower.value > minimum.value - _ROUGH.tolerance:
-        return minimum
-    return lower._replace(others=[*lower.others, (minimum.value, minimum.x)])
-
-
 def best_fit(
     model: Model, start: Floats, data: Floats, region: Region, effort: Effort = THOROUGH
 ) -> BestFit:
     """Minimise, and leave any saddle along its negative curvature."""
-    minimum = minimise(model, start, data, region, effort)
-    doubtful = bool(minimum.others) or bool((region.free & (minimum.x <= region.bounds[0])).any())
-    if effort.restarts and model.deserves_restarts(minimum.value, doubtful):
-        minimum = _after_restarts(model, minimum, start, data, region, effort)
+    minimum = restarted(model, minimise(model, start, data, region, effort), data, region, effort)
     found = curvature_at(model, minimum, data, region)
     for _ in range(_MAX_SADDLES):
         if (downhill := found.covariance.downhill) is None:

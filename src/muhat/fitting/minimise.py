@@ -11,7 +11,7 @@ from muhat.core.model import Effort, Minima, Model, Region
 
 THOROUGH = Effort(tolerance=1e-9, margin=0.1, restarts=4)
 NEAREST = THOROUGH._replace(margin=-1.0)
-_RANDOM_STARTS = 12
+_RETRY_SPREADS = 0.3 + np.arange(12) / 4
 
 
 class ZeroLikelihoodError(InferenceError):
@@ -75,11 +75,16 @@ def _failure(model: Model, start: Floats, region: Region, feasible: bool) -> Inf
     )
 
 
-def scattered(model: Model, centre: Floats, region: Region, spreads: Floats) -> Floats:
-    """Fixed pseudo-random starts, each about `spread` widths from the centre."""
-    widths = model.parameters.widths
-    widths = np.where(np.isnan(widths), np.maximum(np.abs(centre), 0.1), widths) * region.free
-    normal = np.random.default_rng(0).standard_normal((len(spreads), len(centre)))
+def scattered(
+    model: Model, centre: Floats, region: Region, spreads: Floats, generator: np.random.Generator
+) -> Floats:
+    """Random starts, each about `spread` widths from the centre.
+
+    A parameter without a constraint has no known width, so it gets a random one for each start.
+    """
+    normal, logs = generator.standard_normal((2, len(spreads), len(centre)))
+    widths, guessed = model.parameters.widths, np.maximum(np.abs(centre), 0.1) * np.exp(1.5 * logs)
+    widths = np.where(np.isnan(widths), guessed, widths) * region.free
     return centre + spreads[:, None] * widths * normal
 
 
@@ -93,7 +98,7 @@ def _other_starts(
     unconstrained = region.free & np.isnan(model.parameters.widths)
     for factor in (1e-2, 1e2, 0.0):
         yield np.where(unconstrained, factor * nominal, nominal)
-    yield from scattered(model, nominal, region, 0.3 + np.arange(_RANDOM_STARTS) / 4)
+    yield from scattered(model, nominal, region, _RETRY_SPREADS, np.random.default_rng(0))
     if np.isfinite(model.evaluate(reached, data)[0]):
         yield minuit_minimum(model, reached, data, region)[0]
 

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TypeVar
 
@@ -13,11 +13,13 @@ from muhat.core.errors import InferenceError
 from muhat.core.model import Model, Region
 from muhat.fitting.best import best_fit
 from muhat.fitting.minimise import NEAREST, THOROUGH, Minimum, minimise
+from muhat.fitting.restarts import restarted
 from muhat.fitting.roots import power_step, rising_root
 
 T = TypeVar("T")
 
 _SAME_HEIGHT, _JUMP = 1e-5, 1e-3
+_SHORT_STEP, _SAME_PLACE = 0.1, 0.2  # as shares of the distance from the estimate
 _MAX_STRIDES, _MAX_HALVINGS = 12, 6
 _CARRIED_BASINS, _CARRIED_RISE, _MAX_BASINS = 4, 4.0, 24
 # Blind restarts are kept for the points that end up in a result.
@@ -49,6 +51,7 @@ class Profile:
         self.basins = [] if basins is None else basins
         self._held = region.fixing(index)
         self._basins_tried: dict[float, int] = {}
+        self._restarted: list[float] = []
         self._keep({self.estimate: self.best})
 
     @property
@@ -77,12 +80,17 @@ class Profile:
 
     def _add(self, position: float) -> Minimum:
         place = bisect_left(self._positions, position)
-        point = minimise(self.model, self._predicted(position), self.data, self._held, _PROBING)
         sides = [i for i in (place - 1, place) if 0 <= i < len(self._points)]
-        broken = [i for i in sides if not self._joined(point, self._points[i])]
         basins = [x for i in sides for _, x in self._points[i].others]
-        if basins or broken:
+        # A short step keeps to its neighbour's basin: where it ends a search, it is confirmed.
+        short = self._is_near(position, self._positions, _SHORT_STEP)
+        start, effort = self._predicted(position), NEAREST if short else _PROBING
+        point = minimise(self.model, start, self.data, self._held, effort)
+        if (basins and not short) or self._breaks(point, sides):
             point = self._lowest(point, basins + [self._points[i].x for i in sides])
+        elif short:
+            point = point._replace(others=self.near(position).others)
+        broken = self._breaks(point, sides)
         self._check_best(point)
         lower = {i: self._lowest(self._points[i], [point.x]) for i in broken}
         poorer = [i for i in broken if lower[i].value < self._points[i].value - _JUMP]
@@ -104,6 +112,13 @@ class Profile:
             )
             raise LowerMinimumFound
         return point
+
+    def _is_near(self, position: float, others: Iterable[float], share: float) -> bool:
+        reach = share * abs(position - self.estimate)
+        return any(abs(other - position) < reach for other in others)
+
+    def _breaks(self, point: Minimum, neighbours: list[int]) -> list[int]:
+        return [i for i in neighbours if not self._joined(point, self._points[i])]
 
     def _joined(self, one: Minimum, other: Minimum) -> bool:
         """Whether two points' heights and slopes fit on one smooth curve."""
@@ -131,11 +146,7 @@ class Profile:
         tried = self._basins_tried.get(position)
         lowest = self._lowest(point, self.basins[tried:])
         if tried is None:
-            searched = (
-                point
-                if point is self.best
-                else minimise(self.model, lowest.x, self.data, self._held)
-            )
+            searched = point if point is self.best else self._searched(lowest.x)
             known = [f for f, _ in lowest.others] * bool(self.basins) + [lowest.value]
             for value, x in _distinct([(searched.value, searched.x), *searched.others], -math.inf):
                 if (
@@ -151,6 +162,13 @@ class Profile:
             kept = {p: self.at(p) for p in self._basins_tried} | {self.estimate: self.best}
             self._keep(kept | {position: lowest._replace(others=[(point.value, point.x)])})
             raise LowerMinimumFound
+
+    def _searched(self, start: Floats) -> Minimum:
+        found = minimise(self.model, start, self.data, self._held)
+        if self._is_near(start[self.index], self._restarted, _SAME_PLACE):
+            return found
+        self._restarted.append(start[self.index])
+        return restarted(self.model, found, self.data, self._held, THOROUGH)
 
     def _keep(self, points: dict[float, Minimum]) -> None:
         self._positions = sorted(points)

@@ -61,6 +61,16 @@ def _apart(x: Floats, other: Floats, distance: float) -> bool:
 
 
 @inner
+def _is_known(search: Search, x: Floats, lowest: float, value: float, tolerance: float) -> bool:
+    """Whether a rough descent to `value` at `search.point` has come to a minimum met before."""
+    known = value > lowest - tolerance and not _apart(x, search.point, 0.1)
+    for k in range(MAX_OTHERS):
+        if abs(value - search.other_values[k]) < 10 * _NEARLY:
+            known |= not _apart(search.others[k], search.point, 0.1)
+    return known
+
+
+@inner
 def _keep_lower(search: Search, x: Floats, value: float, rival: float, tolerance: float) -> bool:
     """Whether the rival minimum at `search.point` replaces x. The loser is remembered."""
     lower = rival < value - 10 * tolerance
@@ -133,7 +143,7 @@ def minimise_each(
                         continue
                 # Most probes come back to x, which a rough descent is enough to show.
                 value, good = descend(state, work, point, lower, upper, max(tolerance, _NEARLY))
-                if good and value > values[row] - tolerance and not _apart(x, point, 0.1):
+                if good and _is_known(search, x, values[row], value, tolerance):
                     continue
                 value, good = descend(state, work, point, lower, upper, tolerance)
                 if good and _keep_lower(search, x, values[row], value, tolerance):

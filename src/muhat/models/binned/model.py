@@ -28,6 +28,7 @@ _LEAST_COUNT = 1e-6
 _MAX_REDRAWS = 200
 _SMALL, _LARGE = 45, 1000  # numbers of parameters
 _NOTABLE_YIELD = 1.0
+_LOOSE = 0.25  # the width of a factor's constraint
 
 
 class BinnedModel(CompiledModel):
@@ -171,11 +172,13 @@ class BinnedModel(CompiledModel):
         x[index] += 0.37 * max(abs(x[index]), 1)
         return not np.array_equal(before, self._cell_yields(x), equal_nan=True)
 
-    def deserves_restarts(self, value: float, doubtful: bool) -> bool:
+    def restart_budget(self, value: float, doubtful: bool) -> int:
         """A small model's are cheap. A poor fit pulls hard, which is what makes other minima."""
         poor = 2 * value > self.layout.bins + 5 * math.sqrt(2 * self.layout.bins)
-        size = len(self.parameters) if self.layout.bends.interpolated.size else math.inf
-        return (poor and size <= _LARGE) or (doubtful and size <= _SMALL)
+        size, curved = len(self.parameters), self.layout.bends.interpolated.size > 0
+        if size <= _SMALL and (self._has_loose_factors or (curved and (poor or doubtful))):
+            return 384
+        return 48 if curved and poor and size <= _LARGE else 0
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         memory = self._memory_at(x)
@@ -220,6 +223,14 @@ class BinnedModel(CompiledModel):
     @cached_property
     def _observed_constant(self) -> float:
         return self.constant(self.data.copy())
+
+    @cached_property
+    def _has_loose_factors(self) -> bool:
+        """Whether a factor other than the signal's can move far. Products are not convex."""
+        layout, parameters = self.layout, self.parameters
+        loose = ~(parameters.widths < _LOOSE) & ~parameters.fixed
+        loose[list(map(parameters.index, self.pois[:1]))] = False
+        return bool(loose[layout.grid.links[:, 2]].any() or loose[layout.scalars.slopes[:, 1]].any())
 
     @cached_property
     def _start_means(self) -> Floats:

@@ -1,0 +1,43 @@
+"""Blind restarts. Unlike the kernel's, these move every parameter, free factors included."""
+
+import numpy as np
+
+from muhat.core.arrays import Floats
+from muhat.core.model import Effort, Model, Region
+from muhat.fitting.minimise import NEAREST, Minimum, minimise, scattered
+
+_ROUGH = NEAREST._replace(tolerance=1e-3)
+_SPREADS = np.linspace(0.5, 1.6, 24)
+# Each further minimum that turns up suggests more, and earns this many starts.
+_STARTS_PER_RIVAL = 96
+_DISTINCT, _RELEVANT = 0.02, 20.0  # differences in −ln L
+
+
+def restarted(
+    model: Model, minimum: Minimum, data: Floats, region: Region, effort: Effort
+) -> Minimum:
+    """The lowest of `minimum` and of as many descents as the model finds worth their cost."""
+    doubtful = bool(minimum.others) or bool((region.free & (minimum.x <= region.bounds[0])).any())
+    budget = model.restart_budget(minimum.value, doubtful) if effort.restarts else 0
+    if not budget:
+        return minimum
+    centre = np.where(region.free, model.parameters.start, minimum.x)
+    datasets, generator = np.tile(data, (len(_SPREADS), 1)), np.random.default_rng(0)
+    heights = np.array([minimum.value, *(value for value, _ in minimum.others)])
+    lowest, point = minimum.value - _ROUGH.tolerance, None
+    for used in range(len(_SPREADS), budget + 1, len(_SPREADS)):
+        starts = scattered(model, centre, region, _SPREADS, generator)
+        rough = model.descend(starts, datasets, region, _ROUGH)
+        values = np.where(rough.converged, rough.values, np.inf)
+        if values.min() < lowest:
+            lowest, point = values.min(), rough.points[values.argmin()]
+        heights = np.sort(np.append(heights, values))
+        near = heights[heights < 2 * heights[0] + _RELEVANT]
+        if used >= _STARTS_PER_RIVAL * (np.diff(near) > _DISTINCT).sum():
+            break
+    if point is None:
+        return minimum
+    lower = minimise(model, point, data, region, effort)
+    if lower.value > minimum.value - _ROUGH.tolerance:
+        return minimum
+    return lower._replace(others=[*lower.others, (minimum.value, minimum.x)])

@@ -69,5 +69,6 @@ def rising_root(
         stuck = above < math.inf and attempt > 20 and attempt % 2 == 0
         distance = min(step, room) if below < step < above and not stuck else (above + below) / 2
     raise InferenceError(
-        "The search for the end of the interval did not converge: the profile likelihood jumps."
+        "The search for the end of the interval did not converge: the profile likelihood jumps. "
+        "That happens where a bin's prediction is zero or negative; `muhat check` lists such bins."
     )

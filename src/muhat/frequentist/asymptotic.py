@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property, partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from muhat.frequentist.records import FrequentistLimit, Histograms, HypothesisTe
 from muhat.frequentist.statistics import LEP, Q0, TEVATRON, Statistic, statistic_named
 
 ASIMOV_KINDS = ("post-fit", "pre-fit")
+_CLB_IS_ONE = 4.5  # this far above the background, in standard deviations, its fit hardly matters
 
 
 class Asymptotics:
@@ -86,8 +86,13 @@ class Asymptotics:
         """The observed limit and the expected band."""
 
         def compute() -> tuple[float, tuple[float, ...]]:
-            expected = tuple(accumulate((self._expected_limit(cl, k) for k in BAND), max))
-            return self._observed_limit(cl), expected
+            edges = [0.0]
+            for sigmas in BAND:
+                unbounded = math.isinf(edges[-1])
+                edges.append(
+                    math.inf if unbounded else max(self._expected_limit(cl, sigmas), edges[-1])
+                )
+            return self._observed_limit(cl), tuple(edges[1:])
 
         return restarting(compute, self.observed.basins)
 
@@ -122,9 +127,15 @@ class Asymptotics:
                 f"No value of {self.poi!r} is excluded at this level, however large: other "
                 "parameters can absorb or remove the signal. No finite limit exists."
             )
-        for profile in (self.observed, self.background):
-            profile.confirm(origin + distance)
-        return origin + distance
+        limit = origin + distance
+        self.observed.confirm(limit)
+        observed, asimov = (
+            math.sqrt(2 * max(profile.near(limit).value - profile.best.value, 0.0))
+            for profile in (self.observed, self.background)
+        )
+        if asimov < observed + _CLB_IS_ONE:
+            self.background.confirm(limit)
+        return limit
 
 
 def asymptotic_limit(

@@ -26,7 +26,6 @@ class Assembly(Pinned):
     links_from: Ints  # cell c has links[links_from[c]:links_from[c + 1]]
     locals_from: Ints  # likewise each bin's local parameters
     mixed: Ints  # (factor, parameter, parameter, register) of formulas' mixed derivatives
-    warp: Ints  # each block's place among the warped ones, or −1
     log_row: Ints  # each cell's in `log_slopes`, or −1
     scratch: Floats  # the rows of the next six, which start as zeros
     half: Floats  # among shared parameters, the Hessian has this plus its transpose
@@ -121,7 +120,7 @@ def _sum_shifts(state: BinnedState, x: Floats, work: Assembly) -> None:
                 c = shapes.at[tile] + lane
                 block, slope = work.block[c], shift * memory.template_slope[c]
                 work.shifting[block, column] += memory.cell_weight[c] * shift
-                warp = work.warp[block]
+                warp = grid.cell_warp[c]
                 if warp >= 0 and grid.warp[warp, 1] > 0:
                     work.shrinking[warp, column] -= slope / grid.warp[warp, 1]
                 if warp >= 0 and work.log_row[c] >= 0:
@@ -133,17 +132,14 @@ def _sum_shifts(state: BinnedState, x: Floats, work: Assembly) -> None:
 
 
 @inner
-def _add_warps(grid: Grid, memory: Memory, work: Assembly, jacobian: Floats) -> None:
-    """The curvature of logarithmic templates, and the slopes of renormalisations."""
+def _add_warps(grid: Grid, memory: Memory, work: Assembly) -> None:
+    """Renormalisations count as factors, and logarithmic templates are curved."""
     for warp in range(grid.warped.shape[0]):
-        block, shrinking = grid.warped[warp, 0], work.shrinking[warp]
-        add_multiple(1.0, shrinking, work.scaling[block])
-        for i in range(grid.blocks[block, 2]):
-            c, b = grid.blocks[block, 0] + i, grid.blocks[block, 1] + i
+        block = grid.warped[warp, 0]
+        add_multiple(1.0, work.shrinking[warp], work.scaling[block])
+        for c in range(grid.blocks[block, 0], grid.blocks[block, 0] + grid.blocks[block, 2]):
             if work.log_row[c] >= 0:
                 _add_outer(work, memory.cell_weight[c], work.log_slopes[work.log_row[c]])
-            for column in range(jacobian.shape[0] if grid.warp[warp, 1] > 0 else 0):
-                jacobian[column, b] += shrinking[column] * memory.cell_scale[c] * memory.template[c]
 
 
 @inner
@@ -203,7 +199,7 @@ def assemble(
     _add_scalar_pairs(state, work)
     _add_pools(grid, memory, x, work)
     _sum_shifts(state, x, work)
-    _add_warps(grid, memory, work, metric.jacobian)
+    _add_warps(grid, memory, work)
     for block in range(grid.blocks.shape[0]):
         for column in range(shared if state.shapes.parameter.size else 0):
             if work.shifting[block, column] != 0:

@@ -1,5 +1,7 @@
 """The binned model's metric: the Jacobian of the bins' totals, and the diagonal curvature."""
 
+import numpy as np
+
 from muhat.core.arrays import Floats, Ints
 from muhat.kernels import primitives
 from muhat.kernels.binned.effects import add_rate_curvature, bend
@@ -18,8 +20,10 @@ from muhat.kernels.tape import run_tape
 def add_levers(blocks: Ints, block: int, slope: float, lever: Floats, row: Floats) -> None:
     """Add to `row` what the bins gain when the logarithm of a block's factor gains `slope`."""
     cell, first, size = blocks[block, 0], blocks[block, 1], blocks[block, 2]
-    if size == 1:
-        row[first] += slope * lever[cell]
+    # Unsigned indices spare the checks for negative ones, which cost as much as the sum.
+    if size < LANES:
+        for i in range(size):
+            row[np.uint64(first + i)] += slope * lever[np.uint64(cell + i)]
     else:
         add_multiple(slope, lever[cell : cell + size], row[first : first + size])
 
@@ -53,7 +57,6 @@ def _per_bin_slopes(grid: Grid, memory: Memory, x: Floats, metric: Metric) -> No
 def _shape_slopes(
     shapes: Knobs, column: Ints, memory: Memory, x: Floats, softness: float, jacobian: Floats
 ) -> None:
-    """Leaves out the slope of a renormalisation, which is small: the shifts sum to about zero."""
     width = memory.expected.size
     for k in range(shapes.parameter.size):
         p = shapes.parameter[k]
@@ -69,6 +72,37 @@ def _shape_slopes(
             slopes = load(memory.cell_scale, c) * load(memory.template_slope, c) * (odd + t1 * even)
             at = column[p] * jacobian.shape[1] + c - row_start
             store(jacobian, at, load(jacobian, at) + slopes)
+
+
+@inner
+def _shrink(grid: Grid, memory: Memory, warp: int, growth: float, row: Floats) -> None:
+    """Take from `row` what a renormalisation does when its template's total gains `growth`."""
+    if warp >= 0 and grid.warp[warp, 1] > 0:
+        block, share = grid.warped[warp, 0], growth / grid.warp[warp, 1]
+        for i in range(grid.blocks[block, 2]):
+            c = grid.blocks[block, 0] + i
+            row[grid.blocks[block, 1] + i] -= share * memory.cell_scale[c] * memory.template[c]
+
+
+@inner
+def _renormalising_slopes(state: BinnedState, x: Floats, softness: float, jacobian: Floats) -> None:
+    shapes, grid, memory = state.shapes, state.grid, state.memory
+    for k in range(shapes.parameter.size):
+        p = shapes.parameter[k]
+        t1, row = (
+            bend(shapes.scheme[k], shapes.width[k], x[p], softness)[1],
+            jacobian[grid.column[p]],
+        )
+        warp, growth = -1, 0.0
+        for tile in range(shapes.tiles[k], shapes.tiles[k + 1]):
+            for lane in range(LANES):
+                c = shapes.at[tile] + lane
+                if grid.cell_warp[c] != warp:
+                    _shrink(grid, memory, warp, growth, row)
+                    warp, growth = grid.cell_warp[c], 0.0
+                shift = shapes.coefficients[tile, 0, lane] + t1 * shapes.coefficients[tile, 1, lane]
+                growth += shift * memory.template_slope[c]
+        _shrink(grid, memory, warp, growth, row)
 
 
 @inner
@@ -95,6 +129,13 @@ def _scalar_slopes(
         memory.curvature[scalars.slopes[j, 1]] += weight * registers[scalars.slopes[j, 3]]
 
 
+@inner
+def _bin_weight(observed: float, expected: float, floor: float, softness: float) -> float:
+    if expected < wall(observed, floor, softness):
+        return 1 / max(softness, LAST_SOFTNESS)
+    return poisson_weight(observed, expected, softness) if expected >= floor else 0.0
+
+
 @implements(primitives.linearise, BinnedState)
 def _linearise(state: BinnedState, x: Floats, softness: float, metric: Metric) -> None:
     grid, memory = state.grid, state.memory
@@ -104,17 +145,16 @@ def _linearise(state: BinnedState, x: Floats, softness: float, metric: Metric) -
     fill(memory.curvature, 0.0)
     _per_bin_slopes(grid, memory, x, metric)
     _shape_slopes(state.shapes, grid.column, memory, x, softness, metric.jacobian)
+    # Shifts usually sum to zero. Where they did here, a descent can do without this.
+    if memory.renormalised[0] or (softness == 0 and grid.warped.size):
+        _renormalising_slopes(state, x, softness, metric.jacobian)
     _scalar_slopes(grid, state.rates, state.scalars, memory, x, metric.jacobian)
     add_rate_curvature(
         state.rates, x, softness, memory.rate_slope, memory.block_weight, memory.curvature
     )
     for b in range(grid.bins):
-        observed, expected, floor = memory.observed[b], memory.expected[b], grid.bin_floor[b]
-        if expected < wall(observed, floor, softness):
-            metric.weight[b] = 1 / max(softness, LAST_SOFTNESS)
-        else:
-            metric.weight[b] = (
-                poisson_weight(observed, expected, softness) if expected >= floor else 0.0
-            )
+        metric.weight[b] = _bin_weight(
+            memory.observed[b], memory.expected[b], grid.bin_floor[b], softness
+        )
     copy(memory.curvature, metric.diagonal)
     linearise_constraints(state.constraints, x, softness, metric)

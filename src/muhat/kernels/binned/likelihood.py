@@ -51,8 +51,12 @@ def wall(observed: float, floor: float, softness: float) -> float:
 
 
 @inner
-def _warp_templates(grid: Grid, template: Floats, slope: Floats) -> None:
-    """Exponentiate, floor and renormalise the templates that ask for it."""
+def _warp_templates(grid: Grid, template: Floats, slope: Floats) -> bool:
+    """Exponentiate, floor and renormalise the templates that ask for it.
+
+    Returns whether a renormalisation changed anything.
+    """
+    renormalised = False
     for i in range(grid.warped.shape[0]):
         block, logarithmic = grid.warped[i, 0], grid.warped[i, 1]
         floor, wanted = grid.warp[i, 0], grid.warp[i, 1]
@@ -65,9 +69,11 @@ def _warp_templates(grid: Grid, template: Floats, slope: Floats) -> None:
             found += value
         if wanted > 0:
             ratio = wanted / found
+            renormalised |= abs(ratio - 1) > 1e-9
             for c in cells:
                 template[c] *= ratio
                 slope[c] *= ratio
+    return renormalised
 
 
 @inner
@@ -176,7 +182,7 @@ def _evaluate(
         store(memory.block_factor, block, spread(1.0))
         store(memory.block_exponent, block, spread(0.0))
     soft = add_shifts(state.shapes, x, softness, memory.template)
-    _warp_templates(grid, memory.template, memory.template_slope)
+    memory.renormalised[0] = _warp_templates(grid, memory.template, memory.template_slope)
     soft |= apply_rates(
         state.rates, x, softness, memory.block_factor, memory.block_exponent, memory.rate_slope
     )

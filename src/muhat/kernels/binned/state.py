@@ -8,7 +8,7 @@ blocks, and only tiles that are not all zero are kept.
 
 from typing import NamedTuple
 
-from muhat.core.arrays import Floats, Ints
+from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.constraints import Constraints
 from muhat.kernels.pinned import Pinned
 from muhat.kernels.tape import Tape
@@ -52,6 +52,7 @@ class Grid(NamedTuple):
     blocks: Ints  # (first cell, first bin, size)
     warped: Ints  # (block, whether logarithmic) for templates that are not just a sum
     warp: Floats  # (floor, total to renormalise to or 0)
+    cell_warp: Ints  # each cell's row in those two, or −1
     links: Ints  # (cell, bin, parameter) for per-bin factors, ordered by cell
     pools: Ints  # (parameter, bin, first member, last member + 1)
     members: Ints  # (block, cell)
@@ -101,6 +102,7 @@ class Memory(NamedTuple):
     curvature: Floats  # for each parameter, Σ bin_weight · ∂²ν/∂θ² of single effects
     along: Floats  # scratch, (2, bin)
     scan: Floats  # scratch for each point of the scan
+    renormalised: Flags  # one: whether any template's total had to be restored
 
 
 class BinnedState(Pinned):

@@ -23,11 +23,7 @@ class HessianAssembler:
         self._widest = int(np.diff(locals_from).max())
         cells = np.arange(grid.base.size + 1)
         block = np.searchsorted(grid.blocks[:, 0], cells, "right") - 1
-        warp = np.full(blocks, -1)
-        warp[grid.warped[:, 0]] = np.arange(len(grid.warped))
-        logarithmic = np.zeros(len(cells), dtype=bool)
-        for first, _, size in grid.blocks[grid.warped[grid.warped[:, 1] > 0, 0]]:
-            logarithmic[first : first + size] = True
+        logarithmic = np.append(grid.warped[:, 1], 0)[grid.cell_warp] > 0
         width = padded(shared)
         heights = [len(grid.column), blocks, blocks, len(grid.warped), logarithmic.sum(), width]
         scratch = aligned(int(sum(heights)), width)
@@ -40,7 +36,6 @@ class HessianAssembler:
             np.searchsorted(grid.links[:, 0], cells),
             locals_from,
             layout.mixed_curvatures,
-            warp,
             np.where(logarithmic, np.cumsum(logarithmic) - 1, -1),
             scratch, half, scaling, shifting, shrinking, log_slopes, outer,
             aligned(2, ROWS_IN_CACHE, width),

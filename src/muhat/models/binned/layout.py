@@ -97,8 +97,7 @@ class Layout:
             base[row, first : first + len(values)] = values
         return base
 
-    @staticmethod
-    def _warps(samples: list[Sample]) -> tuple[Ints, Floats]:
+    def _warps(self, samples: list[Sample]) -> tuple[Ints, Floats, Ints]:
         warped = [
             (block, sample)
             for block, sample in enumerate(samples)
@@ -109,7 +108,10 @@ class Layout:
             for _, s in warped
         ]
         table = _table(((block, sample.logarithmic) for block, sample in warped), 2)
-        return table, np.array(settings, dtype=float).reshape(-1, 2)
+        cell_warp = np.full((self.blocks[-1].row + 1) * self.width, -1)
+        for warp, (first, _, size) in enumerate(self.extents[table[:, 0]].tolist()):
+            cell_warp[first : first + size] = warp
+        return table, np.array(settings, dtype=float).reshape(-1, 2), cell_warp
 
     def _links(self) -> Ints:
         rows = []
@@ -214,7 +216,7 @@ class Layout:
 
     def new_state(self) -> BinnedState:
         size, factors = len(self.parameters), len(self.scalars.register)
-        arrays = [
+        arrays: list[Any] = [
             *aligned(3, self.width),
             *aligned(5, self.grid.base.size),
             *aligned(3, padded(len(self.blocks))),
@@ -225,6 +227,7 @@ class Layout:
             *np.zeros((2, size)),
             aligned(2, self.width),
             np.zeros(SCAN_POINTS),
+            np.zeros(1, dtype=bool),
         ]
         memory = Memory(*arrays)
         memory.template_slope[:] = 1

@@ -174,7 +174,7 @@ class BinnedModel(CompiledModel):
 
     def restart_budget(self, value: float, doubtful: bool) -> int:
         """A small model's are cheap. A poor fit pulls hard, which is what makes other minima."""
-        poor = 2 * value > self.layout.bins + 5 * math.sqrt(2 * self.layout.bins)
+        poor = 2 * value > max(self.layout.bins + 5 * math.sqrt(2 * self.layout.bins), 25)
         size, curved = len(self.parameters), self.layout.bends.interpolated.size > 0
         if size <= _SMALL and (self._has_loose_factors or (curved and (poor or doubtful))):
             return 384
@@ -230,7 +230,9 @@ class BinnedModel(CompiledModel):
         layout, parameters = self.layout, self.parameters
         loose = ~(parameters.widths < _LOOSE) & ~parameters.fixed
         loose[list(map(parameters.index, self.pois[:1]))] = False
-        return bool(loose[layout.grid.links[:, 2]].any() or loose[layout.scalars.slopes[:, 1]].any())
+        return bool(
+            loose[layout.grid.links[:, 2]].any() or loose[layout.scalars.slopes[:, 1]].any()
+        )
 
     @cached_property
     def _start_means(self) -> Floats:

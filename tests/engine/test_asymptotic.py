@@ -10,6 +10,7 @@ from scipy import optimize, stats
 from workspaces import EXAMPLE, TRAPS, modifier, one_channel, trap
 
 import muhat
+from muhat.frequentist import gaussian
 
 VALUES = json.loads((TRAPS / "values.json").read_text())
 
@@ -177,3 +178,10 @@ def test_a_profile_interval_breaks_into_segments():
         muhat.load(trap("same_sign_systematic")), [inner, high], poi="scale"
     )
     assert scan.twice_delta_nll == pytest.approx([1, 1], abs=1e-3)
+
+
+@pytest.mark.parametrize("z", [-1e3, -37, -30.1, -29.9, -5, -0.3, 0, 2, 9])
+def test_gaussian_tails_equal_scipys(z):
+    assert gaussian.log_below(z) == pytest.approx(stats.norm.logcdf(z), rel=1e-12)
+    if z <= 2:
+        assert gaussian.quantile_of_log(stats.norm.logcdf(z)) == pytest.approx(z, rel=1e-11)

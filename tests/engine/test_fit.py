@@ -148,13 +148,36 @@ def test_minuit_keeps_bounds_beside_a_held_parameter():
     assert dict(model.parameters.named(x)) == pytest.approx({"k": 1, "mu": 0}, abs=1e-4)
 
 
-@pytest.mark.parametrize("seed", [606, 694, 849])
+@pytest.mark.parametrize("seed", [606, 694, 709, 849, 1252, 1760, 2312, 2421, 2812])
 def test_minima_that_only_a_start_of_every_parameter_reaches(seed):
     model, random = muhat.load(random_workspace(seed)), np.random.default_rng(1)
     widths = np.nan_to_num(model.parameters.widths, nan=0.5) * model.region().free
     starts = model.parameters.start + widths * random.normal(size=(100, len(widths)))
     restarts = model.descend(starts, np.tile(model.data, (100, 1)), model.region(), NEAREST)
     assert muhat.fit(model).best.minimum.value < restarts.values.min() + 1e-3
+
+
+@pytest.mark.parametrize("seed", [206, 1728, 1749, 1788, 2151])
+def test_no_restart_shows_a_median_limit_to_be_too_strong(seed):
+    model, random = muhat.load(random_workspace(seed)), np.random.default_rng(1)
+    median = muhat.limit(model, method="cls-asymptotic").expected[2]
+    data = model.asimov(muhat.fit(model, fixed={"mu": 0}).values.vector)
+    region = model.region().fixing(model.parameters.index("mu"))
+    widths = np.nan_to_num(model.parameters.widths, nan=0.5) * region.free
+    starts = model.parameters.vector({"mu": median}) + widths * random.normal(
+        size=(300, len(widths))
+    )
+    restarts = model.descend(starts, np.tile(data, (300, 1)), region, NEAREST)
+    assert 2 * restarts.values.min() == pytest.approx(3.8415, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [194, 1194, 1555, 2592])
+def test_descents_follow_curved_valleys_at_huge_counts(seed):
+    model, random = muhat.load(random_workspace(seed)), np.random.default_rng(1)
+    starts = model.parameters.start * random.uniform(0.5, 1.5, (20, len(model.parameters)))
+    starts[:, model.parameters.index("mu")] = 7
+    region = model.region().fixing(model.parameters.index("mu"))
+    assert model.descend(starts, np.tile(model.data, (20, 1)), region, NEAREST).converged.all()
 
 
 def test_an_impossible_fit_says_why():

@@ -1,5 +1,6 @@
 """The compiled likelihood and its derivatives against plain NumPy and finite differences."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 from plain_likelihood import random_description, random_point
 from scipy import stats
 
+from muhat.core.hessian import Hessian
 from muhat.fitting.covariance import Covariance
+from muhat.kernels.binned.batches import totals_each
 from muhat.kernels.metric import new_factors
 from muhat.kernels.sampler import factorise_metric
 from muhat.models.binned.model import BinnedModel
@@ -75,6 +78,46 @@ def test_eliminating_local_parameters_gives_the_dense_inverse(seed):
     assert covariance.times(x) == pytest.approx(inverse @ x, rel=1e-6, abs=1e-9)
     assert covariance.log_determinant == pytest.approx(np.linalg.slogdet(dense)[1])
     assert [hessian.column(p) for p in range(len(x))] == pytest.approx(hessian.dense())
+
+
+@given(SEEDS)
+def test_a_hessian_that_is_not_positive_gives_a_way_down(seed):
+    random = np.random.default_rng(seed)
+    size = random.integers(2, 20)
+    vectors, values = np.linalg.qr(random.normal(size=(size, size)))[0], random.uniform(1, 9, size)
+    values[0] *= -1
+    matrix = vectors * values @ vectors.T
+    downhill = Covariance(Hessian(np.arange(size), matrix), np.ones(size, dtype=bool)).downhill
+    assert downhill @ matrix @ downhill == pytest.approx(-1)
+
+
+def test_only_the_degenerate_members_of_a_local_group_are_unbounded():
+    within = np.array([[1.0, 1, 0], [1, 1, 0], [0, 0, 4]])
+    hessian = Hessian(
+        np.array([0]), np.eye(1), np.arange(1, 4), np.array([0, 3]), within, np.zeros((3, 1))
+    )
+    variances = Covariance(hessian, np.ones(4, dtype=bool)).variances
+    assert variances.tolist() == pytest.approx([1, np.inf, np.inf, 0.25])
+
+
+@given(SEEDS)
+def test_the_metrics_jacobian_equals_finite_differences(seed):
+    model, x = model_and_point(seed)
+    above, below = (model.means_each(x + step * np.eye(len(x))) for step in (1e-6, -1e-6))
+    metric = model.metric_at(x, model.data)
+    found = metric.jacobian[:, : model.layout.bins]
+    assert found == pytest.approx((above - below)[metric.shared] / 2e-6, rel=1e-5, abs=1e-5)
+
+
+def test_a_copy_of_a_kernels_record_has_its_own_arrays():
+    model = BinnedModel(random_description(1))
+    original = model.state()
+    model.nll()
+    copied, before = copy.deepcopy(original), original.memory.expected.copy()
+    totals = np.zeros((1, model.layout.bins))
+    totals_each(copied, model.parameters.vector({"mu": 3})[None], totals)
+    assert (original.memory.expected == before).all()
+    assert totals[0] == pytest.approx(model.means(model.parameters.vector({"mu": 3})))
 
 
 @given(SEEDS)

@@ -24,6 +24,7 @@ _MAX_STRIDES, _MAX_HALVINGS = 12, 6
 _CARRIED_BASINS, _CARRIED_RISE, _MAX_BASINS = 4, 4.0, 24
 # Blind restarts are kept for the points that end up in a result.
 _PROBING = THOROUGH._replace(restarts=0)
+_RIVAL = NEAREST._replace(tolerance=1e-6)
 
 
 class LowerMinimumFound(Exception):
@@ -202,7 +203,7 @@ class Profile:
             return point
         starts = np.array(basins)
         starts[:, self.index] = point.x[self.index]
-        more = self.model.descend(starts, np.tile(self.data, (len(starts), 1)), self._held, NEAREST)
+        more = self.model.descend(starts, np.tile(self.data, (len(starts), 1)), self._held, _RIVAL)
         found = [point] + [
             Minimum(more.points[i], float(more.values[i]), more.gradients[i], [])
             for i in np.flatnonzero(more.converged)

@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
@@ -15,10 +14,12 @@ from muhat.fitting.best import poi_index
 from muhat.fitting.minimise import NEAREST, minimise
 from muhat.fitting.profile import Profile, restarting
 from muhat.fitting.roots import rising_root
+from muhat.frequentist.gaussian import below, log_below, quantile, quantile_of_log
 from muhat.frequentist.records import FrequentistLimit, Histograms, HypothesisTest, Significance
 from muhat.frequentist.statistics import LEP, Q0, TEVATRON, Statistic, statistic_named
 
 ASIMOV_KINDS = ("post-fit", "pre-fit")
+_BAND_SHARES = np.array([below(sigmas) for sigmas in BAND])
 _CLB_IS_ONE = 4.5  # this far above the background, in standard deviations, its fit hardly matters
 
 
@@ -71,7 +72,7 @@ class Asymptotics:
     def log_tails(self, root: float, asimov_root: float) -> tuple[float, float]:
         """ln CLs+b and ln CLb."""
         deficit = self.deficit(root, asimov_root)
-        return float(log_ndtr(-deficit)), float(log_ndtr(asimov_root - deficit))
+        return log_below(-deficit), log_below(asimov_root - deficit)
 
     def warnings(self, value: float = math.nan) -> tuple[str, ...]:
         """On the model, its best fit, and its fit at the `value` that decides a result."""
@@ -97,12 +98,12 @@ class Asymptotics:
         return restarting(compute, self.observed.basins)
 
     def _expected_limit(self, cl: float, sigmas: float) -> float:
-        return self.background.crossing(sigmas - float(ndtri((1 - cl) * ndtr(sigmas))))
+        return self.background.crossing(sigmas - quantile((1 - cl) * below(sigmas)))
 
     def _exclusion(self, root: float, asimov_root: float) -> float:
         """Z with CLs = 2·(1 − Φ(Z)). For median data it equals the root of the statistic."""
         log_clsb, log_clb = self.log_tails(root, asimov_root)
-        return -float(ndtri_exp(min(log_clsb - log_clb, 0.0) - math.log(2)))
+        return -quantile_of_log(min(log_clsb - log_clb, 0.0) - math.log(2))
 
     def _observed_limit(self, cl: float) -> float:
         # Up to the estimate, CLs is at least a half.
@@ -116,7 +117,7 @@ class Asymptotics:
             beyond = self._exclusion(root + step * slope, asimov_root + step * asimov_slope)
             return here, (beyond - here) / step
 
-        level = -float(ndtri((1 - cl) / 2))
+        level = -quantile((1 - cl) / 2)
         guess = level * self.observed.scale if origin > 0 else self._expected_limit(cl, -1)
         if math.isinf(guess):
             guess = level * self.observed.scale
@@ -169,7 +170,7 @@ def traced(
     """Rows of (μ, the observed CLs, its band), or the same for CLs+b."""
     calculator = Asymptotics(model, poi, statistic_named(statistic), asimov)
     tests = [tested(calculator, value) for value in values.tolist()]
-    band = np.array([test.expected for test in tests]) * (1 if modified else ndtr(BAND))
+    band = np.array([test.expected for test in tests]) * (1 if modified else _BAND_SHARES)
     return np.column_stack([values, [test.cls if modified else test.clsb for test in tests], band])
 
 
@@ -212,7 +213,7 @@ def tested(calculator: Asymptotics, value: float) -> HypothesisTest:
     p_value = math.exp(log_clsb)
     tails: dict[str, Any] = {}
     if statistic.side > 0:
-        band = (math.exp(log_ndtr(sigmas - asimov_root) - log_ndtr(sigmas)) for sigmas in BAND)
+        band = (math.exp(log_below(sigmas - asimov_root) - log_below(sigmas)) for sigmas in BAND)
         tails = {
             "cls": math.exp(log_clsb - log_clb),
             "clsb": p_value,
@@ -221,7 +222,7 @@ def tested(calculator: Asymptotics, value: float) -> HypothesisTest:
             "histograms": _histograms(calculator, root, asimov_root),
         }
     elif statistic.side == 0 and not (statistic.bounded and value == 0 and root > 0):
-        p_value += float(ndtr(-root))
+        p_value += below(-root)
     return HypothesisTest(
         method="cls-asymptotic" if tails else "asymptotic",
         poi=calculator.poi,
@@ -242,7 +243,7 @@ def _histograms(calculator: Asymptotics, root: float, asimov_root: float) -> His
     reach = asimov_root * (asimov_root + 6) if calculator.statistic.bounded else 0.0
     edges = np.linspace(0, max(1.1 * root**2, reach or (asimov_root + 3) ** 2), 61)
     deficits = [-math.inf, *(calculator.deficit(r, asimov_root) for r in np.sqrt(edges[1:]))]
-    above = ndtr(np.array([[0], [asimov_root]]) - deficits)
+    above = [[below(centre - deficit) for deficit in deficits] for centre in (0, asimov_root)]
     return Histograms(edges, *-np.diff(above))
 
 
@@ -267,7 +268,7 @@ def asymptotic_significance(
         method="asymptotic",
         poi=calculator.poi,
         z=z,
-        p_value=float(ndtr(-z)),
+        p_value=below(-z),
         observed_statistic=z**2,
         estimate=calculator.observed.estimate,
         signal=signal,

@@ -80,6 +80,17 @@ def test_eliminating_local_parameters_gives_the_dense_inverse(seed):
     assert [hessian.column(p) for p in range(len(x))] == pytest.approx(hessian.dense())
 
 
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 150, 603])
+def test_dense_hessians_of_any_size_are_inverted(size):
+    random = np.random.default_rng(size)
+    slopes, varied = random.normal(size=(size, size + 5)), np.arange(size) % 9 != 4
+    matrix, inverse = slopes @ slopes.T, np.zeros((size, size))
+    inverse[np.ix_(varied, varied)] = np.linalg.inv(part := matrix[np.ix_(varied, varied)])
+    covariance = Covariance(Hessian(np.arange(size), matrix), varied)
+    assert np.abs(covariance.matrix() - inverse).max() < 1e-10
+    assert covariance.log_determinant == pytest.approx(np.linalg.slogdet(part)[1])
+
+
 @given(SEEDS)
 def test_a_hessian_that_is_not_positive_gives_a_way_down(seed):
     random = np.random.default_rng(seed)

@@ -11,6 +11,9 @@ from muhat.core.hessian import Hessian
 from muhat.kernels.covariance import FLAT, eliminate, inverse_root, invert_groups, spread_root
 from muhat.kernels.lanes import padded
 
+# From here on LAPACK's use of the cache outweighs the time that it takes to import.
+_LAPACK_SIZE = 600
+
 
 class _Directions(NamedTuple):
     root: Floats  # root·rootᵀ is the inverse over the directions with positive curvature
@@ -34,6 +37,22 @@ def _directions(upper: Floats, varied: Flags) -> _Directions:
     return _Directions(root, unbounded, downhill, float(log_determinant))
 
 
+def _lapack_inverse_root(matrix: Floats, varied: Flags) -> float:
+    """As the kernel's `inverse_root`."""
+    from scipy.linalg import lapack
+
+    held = np.flatnonzero(~np.pad(varied, (0, len(matrix) - len(varied))))
+    matrix[held, held] = 1
+    diagonal = matrix.diagonal().copy()
+    failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)[1]
+    pivots = matrix.diagonal() ** 2
+    if failed or not (pivots > FLAT * diagonal).all():
+        return math.nan
+    lapack.dtrtri(matrix.T, lower=True, overwrite_c=True)
+    matrix[held, held] = 0
+    return float(np.log(pivots).sum())
+
+
 class Covariance:
     """H⁻¹ over the `varied` parameters, and zero for the others.
 
@@ -47,7 +66,10 @@ class Covariance:
         self.downhill: Floats | None = None
         self.log_determinant = self._invert_groups()
         response, root = self._eliminated()
-        logs = inverse_root(root, hessian.shared, varied, np.zeros((2, len(root))))
+        if len(root) < _LAPACK_SIZE:
+            logs = inverse_root(root, hessian.shared, varied, np.zeros((2, len(root))))
+        else:
+            logs = _lapack_inverse_root(root, varied[hessian.shared])
         if not (positive := math.isfinite(logs)):
             root, logs = self._partial_root()
         self.log_determinant += logs

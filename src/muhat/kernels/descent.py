@@ -19,6 +19,7 @@ from muhat.kernels.steps import (
     line_search,
     remember,
     renew_metric,
+    resume,
     stride,
     wants_release,
 )
@@ -27,7 +28,9 @@ MEMORY = 40
 MAX_STEPS = 1000
 _TURN, _ROUND, _MAX_STALLS, _TRUSTED_PAIRS = 30, 90, 4, 10
 _STIFF, _LEAST_GAIN = 1e3, 1e-7
-_CRAWLS, _LEAST_STRIDE = 4, 1e-3
+_OUTDATING_GAIN = 0.3  # after a step that gains more, the metric no longer fits
+_CRAWLS, _LEAST_STRIDE = 4, 1e-3  # strides follow so many short steps, if this much is to be gained
+_DEAR_SIZE = 100  # from here on a factorisation costs several steps
 # Walls and kinks start soft, and are sharpened for as long as the minimum lies on one.
 FIRST_SOFTNESS, LAST_SOFTNESS, SHARPENING = 3e-2, 1e-9, 3e-3
 _LEAST_SOFTNESS = 3e-15
@@ -36,12 +39,13 @@ STALLED_DISTANCE = 1e-4
 
 
 def new_descent(metric: Metric, rows: int) -> Descent:
-    size = len(metric.diagonal)
+    size, factorised = len(metric.diagonal), min(rows, len(metric.shared))
+    patience = min(factorised // 32, 12) if factorised >= _DEAR_SIZE else 0
     gradient, direction, trial, trial_gradient, start = np.zeros((5, size))
     steps, changes = np.zeros((2, MEMORY, size))
     curvatures, projections = np.zeros((2, MEMORY))
     return Descent(
-        metric, new_factors(metric, rows), np.zeros(size, dtype=bool),
+        metric, new_factors(metric, rows), patience, np.zeros(size, dtype=bool),
         gradient, direction, trial, trial_gradient, start,
         steps, changes, curvatures, projections, np.zeros(2, dtype=np.int64),
     )  # fmt: skip
@@ -63,14 +67,20 @@ def _settle(
     upper: Floats,
     tolerance: float,
     softness: float,
+    warm: bool,
 ) -> tuple[float, bool, bool]:
-    """Descend at one softness. Returns the value, whether it converged, and `evaluate`'s flag."""
+    """Descend at one softness. Returns the value, whether it converged, and `evaluate`'s flag.
+
+    If `warm`, it starts with the factorisation that is in `work`.
+    """
     gradient = work.gradient
     value, soft = evaluate(state, x, gradient, softness)
-    damping, pairs, stalls, renew, kinked, last_round = 0.0, 0, 0, True, False, math.inf
+    damping, pairs, stalls, renew, kinked, last_round = 0.0, 0, 0, not warm, False, math.inf
+    age, stale = 0, False
     reach, crawls = 1.0, 0
     for iteration in range(MAX_STEPS if value < math.inf else 0):
         fresh = renew
+        age, stale = (0, False) if fresh else (age + 1, stale)
         if fresh:
             renew_metric(state, work, x, softness, damping)
         pairs = find_direction(work, x, lower, upper, fresh, pairs)
@@ -96,7 +106,10 @@ def _settle(
             if length > 0:
                 copy(work.trial, x)
                 copy(work.trial_gradient, gradient)
-                renew = value - reached > 0.3 or reached_soft != soft or (valley and length < 0.3)
+                outdating = value - reached > _OUTDATING_GAIN
+                stale |= outdating
+                renew = outdating and age >= work.patience
+                renew |= reached_soft != soft or (valley and length < 0.3)
                 renew |= damping > 0 and length >= 1
                 crawls += valley and fresh and length < 0.3
                 overreached = valley and fresh and length < 0.1 and distance > 1
@@ -119,7 +132,8 @@ def _settle(
         elif close and damping > 0 and stalls < _MAX_STALLS:
             damping = 0.0
         elif close and damping == 0 and pairs <= _TRUSTED_PAIRS:
-            if fresh or not wants_release(x, gradient, lower, upper, work.held):
+            trusted = not stale or tolerance >= STALLED_DISTANCE
+            if fresh or (trusted and not wants_release(x, gradient, lower, upper, work.held)):
                 return value, True, soft
         elif fresh:
             near = abs(distance) * (1 + damping) < STALLED_DISTANCE
@@ -131,18 +145,27 @@ def _settle(
 
 @inner
 def descend(
-    state: State, work: Descent, x: Floats, lower: Floats, upper: Floats, tolerance: float
+    state: State,
+    work: Descent,
+    x: Floats,
+    lower: Floats,
+    upper: Floats,
+    tolerance: float,
+    nearby: bool,
 ) -> tuple[float, bool]:
     """Move x down until the minimum is predicted within `tolerance`. Equal bounds fix a parameter.
 
+    `nearby` says that the last descent was on the same data, so that its metric may serve.
     Returns the value and whether it converged. x is the point last evaluated.
     """
     for p in range(x.size):
         x[p] = work.start[p] = min(max(x[p], lower[p]), upper[p])
+    warm = nearby and work.patience > 0 and resume(work, x, lower, upper)
     softness, returned = FIRST_SOFTNESS, False
     while softness > _LEAST_SOFTNESS:
         work.counts[0] += 1
-        value, converged, soft = _settle(state, work, x, lower, upper, tolerance, softness)
+        value, converged, soft = _settle(state, work, x, lower, upper, tolerance, softness, warm)
+        warm = False
         # A soft wall can let the descent out of a basin that the hard one closes.
         if softness < FIRST_SOFTNESS and not returned:
             if evaluate(state, work.start, work.trial_gradient, softness)[0] < value - 1e-3:

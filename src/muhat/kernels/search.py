@@ -128,7 +128,7 @@ def minimise_each(
             lower[p], upper[p] = (bounds[0, p], bounds[1, p]) if free[p] else (x[p], x[p])
             search.tried[p] = not free[p]
         fill(search.other_values, math.inf)
-        values[row], converged[row] = descend(state, work, x, lower, upper, tolerance)
+        values[row], converged[row] = descend(state, work, x, lower, upper, tolerance, False)
         copy(work.gradient, gradients[row])
         for round_number in range(_MAX_ROUNDS if converged[row] and margin >= 0 else 0):
             before = values[row]
@@ -137,15 +137,17 @@ def minimise_each(
                 _start_probe(search, k, x)
                 if probes.held[k]:
                     # The others settle first; otherwise they push the parameter straight back.
-                    value, _ = descend(state, work, point, lower, upper, _ROUGH)
+                    value, _ = descend(state, work, point, lower, upper, _ROUGH, True)
                     reach = _release(search, free, bounds, x, work.gradient)
                     if not value - reach < values[row] + margin + 0.2:
                         continue
                 # Most probes come back to x, which a rough descent is enough to show.
-                value, good = descend(state, work, point, lower, upper, max(tolerance, _NEARLY))
+                value, good = descend(
+                    state, work, point, lower, upper, max(tolerance, _NEARLY), True
+                )
                 if good and _is_known(search, x, values[row], value, tolerance):
                     continue
-                value, good = descend(state, work, point, lower, upper, tolerance)
+                value, good = descend(state, work, point, lower, upper, tolerance, False)
                 if good and _keep_lower(search, x, values[row], value, tolerance):
                     values[row] = value
                     copy(work.gradient, gradients[row])

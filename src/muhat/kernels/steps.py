@@ -17,6 +17,7 @@ class Descent(Pinned):
 
     metric: Metric
     factors: Factors
+    patience: int  # the steps for which a dear factorisation is kept; 0 if it is cheap
     held: Flags
     gradient: Floats
     direction: Floats
@@ -31,6 +32,12 @@ class Descent(Pinned):
 
 
 @inner
+def _clear(held: Flags, vector: Floats) -> None:
+    for p in range(vector.size):
+        vector[p] = 0.0 if held[p] else vector[p]
+
+
+@inner
 def _newton_direction(work: Descent, gradient: Floats, pairs: int, direction: Floats) -> None:
     """direction = −H⁻¹·gradient, by the two loops of L-BFGS around the metric."""
     for p in range(direction.size):
@@ -38,7 +45,9 @@ def _newton_direction(work: Descent, gradient: Floats, pairs: int, direction: Fl
     for k in range(pairs - 1, -1, -1):
         work.projections[k] = dot(work.steps[k], direction) / work.curvatures[k]
         add_multiple(-work.projections[k], work.changes[k], direction)
+    _clear(work.held, direction)
     solve(work.metric, work.factors, direction, direction)
+    _clear(work.held, direction)
     for k in range(pairs):
         excess = work.projections[k] - dot(work.changes[k], direction) / work.curvatures[k]
         add_multiple(excess, work.steps[k], direction)
@@ -148,19 +157,32 @@ def wants_release(x: Floats, gradient: Floats, lower: Floats, upper: Floats, hel
 def find_direction(
     work: Descent, x: Floats, lower: Floats, upper: Floats, fresh: bool, pairs: int
 ) -> int:
-    """Find a direction that leaves no bound outwards; return how many pairs are remembered."""
+    """Find a direction that leaves no bound outwards; return how many pairs are remembered.
+
+    A dear factorisation is kept when more parameters are held; later steps learn the difference.
+    """
     if fresh:
         for p in range(x.size):
             work.held[p] = False
-    refactorise = _hold_outward(x, work.gradient, -1.0, lower, upper, work.held) > 0 or fresh
+    changed = _hold_outward(x, work.gradient, -1.0, lower, upper, work.held) > 0 or fresh
     while True:
-        if refactorise:
+        if changed and (fresh or work.patience == 0):
             factorise(work.metric, work.held, work.factors)
-            pairs = 0
+        pairs = 0 if changed else pairs
         _newton_direction(work, work.gradient, pairs, work.direction)
-        refactorise = _hold_outward(x, work.direction, 1.0, lower, upper, work.held) > 0
-        if not refactorise:
+        changed = _hold_outward(x, work.direction, 1.0, lower, upper, work.held) > 0
+        if not changed:
             return pairs
+
+
+@inner
+def resume(work: Descent, x: Floats, lower: Floats, upper: Floats) -> bool:
+    """Take over the last descent's factorisation, unless it lacks a parameter that is now free."""
+    for p in range(x.size):
+        work.held[p] = work.factors.scale[p] == 0
+        if work.held[p] and lower[p] < x[p] < upper[p]:
+            return False
+    return True
 
 
 @inner

@@ -106,12 +106,27 @@ def _renormalising_slopes(state: BinnedState, x: Floats, softness: float, jacobi
 
 
 @inner
+def _side_by_side(blocks: Ints, first: int) -> bool:
+    """Whether a tile's blocks are eight neighbouring bins of one row."""
+    last = first + LANES - 1
+    if last >= blocks.shape[0] or blocks[last, 2] > 1:
+        return False
+    cells, bins = blocks[last, 0] - blocks[first, 0], blocks[last, 1] - blocks[first, 1]
+    return bool(cells == bins == LANES - 1)
+
+
+@inner
 def _scalar_slopes(
     grid: Grid, rates: Knobs, scalars: Scalars, memory: Memory, x: Floats, jacobian: Floats
 ) -> None:
     for k in range(rates.parameter.size):
         row = jacobian[grid.column[rates.parameter[k]]]
         for tile in range(rates.tiles[k], rates.tiles[k + 1]):
+            if _side_by_side(grid.blocks, rates.at[tile]):
+                cell, b = grid.blocks[rates.at[tile], 0], grid.blocks[rates.at[tile], 1]
+                gains = load(memory.rate_slope, LANES * tile) * load(memory.lever, cell)
+                store(row, b, load(row, b) + gains)
+                continue
             for lane in range(LANES):
                 slope = memory.rate_slope[LANES * tile + lane]
                 if slope != 0:

@@ -226,13 +226,16 @@ class BinnedModel(CompiledModel):
 
     @cached_property
     def _has_loose_factors(self) -> bool:
-        """Whether a factor other than the signal's can move far. Products are not convex."""
-        layout, parameters = self.layout, self.parameters
-        loose = ~(parameters.widths < _LOOSE) & ~parameters.fixed
-        loose[list(map(parameters.index, self.pois[:1]))] = False
-        return bool(
-            loose[layout.grid.links[:, 2]].any() or loose[layout.scalars.slopes[:, 1]].any()
+        """Whether some yield has two factors that can move far. Their product is not convex."""
+        grid, scalars = self.layout.grid, self.layout.scalars
+        loose = ~(self.parameters.widths < _LOOSE) & ~self.parameters.fixed
+        on_factor = np.bincount(
+            scalars.slopes[:, 0], loose[scalars.slopes[:, 1]], len(scalars.register)
         )
+        on_block = np.bincount(scalars.uses[:, 0], on_factor[scalars.uses[:, 1]], len(grid.blocks))
+        cells, links = np.unique(grid.links[loose[grid.links[:, 2]], 0], return_counts=True)
+        blocks = np.searchsorted(grid.blocks[:, 0], cells, "right") - 1
+        return bool(on_block.max() > 1 or (on_block[blocks] + links > 1).any())
 
     @cached_property
     def _start_means(self) -> Floats:

@@ -107,8 +107,8 @@ class Model(ABC):
         """Whether L is exactly zero, which `evaluate` may replace by a tiny number."""
         return False
 
-    def restart_budget(self, value: float, doubtful: bool) -> int:
-        """The most blind starts that are worth their cost, after a fit that reached `value`.
+    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> int:
+        """The most blind starts that are worth their cost, after a fit reached `value` at x.
 
         The fit is `doubtful` if it met other minima or ended on a bound.
         """

@@ -18,7 +18,7 @@ def restarted(
 ) -> Minimum:
     """The lowest of `minimum` and of as many descents as the model finds worth their cost."""
     doubtful = bool(minimum.others) or bool((region.free & (minimum.x <= region.bounds[0])).any())
-    budget = model.restart_budget(minimum.value, doubtful) if effort.restarts else 0
+    budget = effort.restarts and model.restart_budget(minimum.x, data, minimum.value, doubtful)
     if not budget:
         return minimum
     centre = np.where(region.free, model.parameters.start, minimum.x)

@@ -172,29 +172,30 @@ class BinnedModel(CompiledModel):
         x[index] += 0.37 * max(abs(x[index]), 1)
         return not np.array_equal(before, self._cell_yields(x), equal_nan=True)
 
-    def restart_budget(self, value: float, doubtful: bool) -> int:
-        """A small model's are cheap. A poor fit pulls hard, which is what makes other minima."""
+    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> int:
+        """A small model's are cheap. Hard pulls, of a poor fit or a wall, make other minima."""
         poor = 2 * value > max(self.layout.bins + 5 * math.sqrt(2 * self.layout.bins), 25)
         size, curved = len(self.parameters), self.layout.bends.interpolated.size > 0
         if size <= _SMALL and (self._has_loose_factors or (curved and (poor or doubtful))):
             return 384
-        return 48 if curved and poor and size <= _LARGE else 0
+        if not curved or size > _LARGE:
+            return 0
+        return 96 if self._pushed_bins(x, data) else 48 if poor else 0
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
+        bins = self._pushed_bins(x, self.data)
+        remarks = (f"The fit drives the total to zero in {self._bin_list(bins)}.",) if bins else ()
         memory = self._memory_at(x)
-        means, yields = (
-            memory.expected[: self.layout.bins].copy(),
-            memory.cell_scale * memory.template,
-        )
-        remarks = self._on_wall(means) if means.min() < _LEAST_COUNT else ()
-        return remarks + (
-            self._negative_sample(x, yields) if yields.min() < -_NOTABLE_YIELD else ()
-        )
+        yields = memory.cell_scale * memory.template
+        return remarks + (self._negative_sample(x, yields) if yields.min() < -_NOTABLE_YIELD else ())
 
-    def _on_wall(self, means: Floats) -> tuple[str, ...]:
-        pushed = (means < _LEAST_COUNT) & (means > 2 * TINY) & (self.layout.grid.bin_floor < 0)
-        bins = np.flatnonzero(pushed & (self._start_means > 1e3 * _LEAST_COUNT)).tolist()
-        return (f"The fit drives the total to zero in {self._bin_list(bins)}.",) if bins else ()
+    def _pushed_bins(self, x: Floats, data: Floats) -> list[int]:
+        """The empty bins whose total the parameters have brought down to the wall at zero."""
+        if data[: self.layout.bins].all():
+            return []
+        walled = (self._start_means > 1e3 * _LEAST_COUNT) & (self.layout.grid.bin_floor < 0)
+        means = self._memory_at(x).expected[: self.layout.bins]
+        return np.flatnonzero((means < _LEAST_COUNT) & (means > 2 * TINY) & walled).tolist()
 
     def _negative_sample(self, x: Floats, yields: Floats) -> tuple[str, ...]:
         """Samples that are negative by design, or through a factor, are no surprise."""

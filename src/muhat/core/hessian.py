@@ -23,6 +23,8 @@ class Hessian(NamedTuple):
 
     def grouped(self, entries: Floats) -> tuple[Ints, Ints, Floats]:
         """The rows, columns and values of a matrix that is stored like `within`."""
+        if entries.shape[1] == 1:
+            return self.local, self.local, entries[:, 0]
         sizes = np.diff(self.groups)
         i, member = np.nonzero(np.arange(entries.shape[1]) < np.repeat(sizes, sizes)[:, None])
         partner = np.repeat(self.groups[:-1], sizes)[i] + member

@@ -25,7 +25,7 @@ class BestFit(NamedTuple):
     def errors(self) -> Floats:
         """For a parameter at a bound, the distance inwards over which −ln L rises by ½."""
         errors = np.sqrt(self.covariance.variances)
-        for index in np.flatnonzero(self.at_bound).tolist():
+        for index in self.at_bound.nonzero()[0].tolist():
             column = self.hessian.column(index)
             curvature = max(column[index] - column @ self.covariance.times(column), 0.0)
             slope = abs(self.minimum.gradient[index])

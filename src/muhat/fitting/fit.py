@@ -117,8 +117,8 @@ def fit(model: Model, *, fixed: Values | None = None, poi: str | None = None) ->
         nll=model.evaluate(x, model.data)[0] + constant,
         converged=True,
         pois=pois,
-        fixed=tuple(labels[i] for i in np.flatnonzero(~region.free)),
-        at_bound=tuple(labels[i] for i in np.flatnonzero(best.at_bound)),
+        fixed=tuple(labels[i] for i in (~region.free).nonzero()[0]),
+        at_bound=tuple(labels[i] for i in best.at_bound.nonzero()[0]),
         other_minima=others,
         warnings=(
             *model.warnings,
@@ -162,9 +162,9 @@ def _warnings(
     warnings = [
         f"{parameters.labels[i]} = {x[i]:.5g} lies above the model's upper bound of "
         f"{parameters.upper[i]:g}, which was lifted."
-        for i in np.flatnonzero(region.free & (x > parameters.upper))
+        for i in (region.free & (x > parameters.upper)).nonzero()[0]
     ]
-    if loose := [parameters.labels[i] for i in np.flatnonzero(np.isinf(errors))]:
+    if loose := [parameters.labels[i] for i in np.isinf(errors).nonzero()[0]]:
         warnings.append(f"The curvature at the minimum does not bound {', '.join(loose[:8])}.")
     if others:
         names = ", ".join(dict.fromkeys(other.parameter for other in others))

@@ -75,9 +75,9 @@ def _settle(
     """
     gradient = work.gradient
     value, soft = evaluate(state, x, gradient, softness)
-    damping, pairs, stalls, renew, kinked, last_round = 0.0, 0, 0, not warm, False, math.inf
-    age, stale = 0, False
-    reach, crawls = 1.0, 0
+    renew, age, stale, pairs, damping = not warm, 0, False, 0, 0.0  # of the metric
+    crawls, reach = 0, 1.0  # of strides
+    stalls, kinked, last_round = 0, False, math.inf  # of the decision to stop
     for iteration in range(MAX_STEPS if value < math.inf else 0):
         fresh = renew
         age, stale = (0, False) if fresh else (age + 1, stale)

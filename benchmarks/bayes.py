@@ -1,6 +1,6 @@
 """Bayesian limits to 1%, warm-up included, beside NUTS in NumPyro and NextStat on one core.
 
-    python benchmarks/bayes.py [--draws 300] [PART OF A MODEL'S NAME ...]
+    python benchmarks/bayes.py [--draws 300] [--seed N] [PART OF A MODEL'S NAME ...]
 
 Needs the extra `peers`. A peer runs one short chain, and its time to 1% is its warm-up plus its
 sampling time, scaled to the effective draws that 1% takes. NumPyro's compilation is left out.
@@ -10,7 +10,6 @@ from timing import CORPUS, best_time, header, row, use_one_core
 
 use_one_core()
 
-import argparse
 import json
 import math
 import multiprocessing
@@ -18,6 +17,7 @@ import time
 from functools import partial
 
 import numpy as np
+import subjects
 
 import muhat
 from muhat.bayes.diagnostics import effective_size
@@ -108,11 +108,10 @@ def mean_time(model, **options):
     return np.mean([best_time(partial(limit, model, seed=s, **options), 0.3, 2) for s in range(3)])
 
 
-def against_nuts(names, draws):
+def against_nuts(paths, draws):
     header("model", "limit", "muhat (s)", "NumPyro (s)", "NextStat (s)", "ratio")
-    for name in names:
-        path = CORPUS / "data" / "histfactory" / f"atlas-{name}.json"
-        model = muhat.load(path)
+    for path in paths:
+        model, name = muhat.load(path), path.stem
         found, ours = limit(model, prior=PRIOR, seed=1), mean_time(model, prior=PRIOR)
         # A quantile of N independent draws has the error √(0.95·0.05/N) / density.
         needed = 0.95 * 0.05 / (0.01 * found.observed * found.density.pdf(found.observed)) ** 2
@@ -137,10 +136,10 @@ def against_combine():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[""])
+    parser = subjects.arguments(__doc__)
     parser.add_argument("--draws", type=int, default=300)
     options = parser.parse_args()
-    against_nuts([m for m in MODELS if any(part in m for part in options.parts)], options.draws)
-    band()
-    against_combine()
+    against_nuts(subjects.workspaces(options, MODELS), options.draws)
+    if options.seed is None:
+        band()
+        against_combine()

@@ -1,12 +1,12 @@
 """Loading, fits, asymptotic limits and the whole command, beside the peers on one core.
 
-    python benchmarks/fits.py [PART OF A FILE NAME ...]
+    python benchmarks/fits.py [--seed N] [PART OF A FILE NAME ...]
 
 Needs the extra `peers`. ROOT_PYTHON may name a Python that has ROOT. A peer's time is in
 brackets, and does not count, where its answer differs from ours.
 """
 
-from timing import CORPUS, best_time, header, row, use_one_core
+from timing import best_time, header, row, use_one_core
 
 use_one_core()
 
@@ -23,6 +23,7 @@ from pathlib import Path
 
 import nextstat
 import pyhf
+import subjects
 
 import muhat
 
@@ -106,7 +107,7 @@ def compare(path):
     model, text = muhat.load(path), path.read_text()
     (data, theirs), other = pyhf_model(path), nextstat.from_pyhf(text)
     best, limit = muhat.fit(model), partial(muhat.limit, model, method="cls-asymptotic")
-    value, name = limit().observed, path.stem.removeprefix("atlas-")[:14]
+    value, name = limit().observed, path.stem.removeprefix("atlas-")[:26]
 
     def near(estimate):
         return abs(estimate - best.values[model.poi]) < 0.1 * best.errors[model.poi]
@@ -147,8 +148,7 @@ def commands(paths):
 def main():
     pyhf.set_backend("jax", precision="64b")
     nextstat.set_threads(1)
-    paths = sorted((CORPUS / "data" / "histfactory").glob("*.json"))
-    paths = [p for p in paths if any(part in p.name for part in sys.argv[1:] or [""])]
+    paths = subjects.workspaces(subjects.arguments(__doc__).parse_args())
     header("model", "parameters", "fit (ms)", "pyhf", "NextStat", "RooFit", "ratio")
     results = []
     for path in paths:

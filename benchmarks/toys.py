@@ -1,6 +1,6 @@
 """Toys per second (half at μ, half at 0) beside the peers on one core; two threads; memory.
 
-python benchmarks/toys.py
+python benchmarks/toys.py [--seed N] [PART OF A FILE NAME ...]
 """
 
 import json
@@ -9,6 +9,7 @@ import resource
 import time
 from functools import partial
 
+import subjects
 from timing import CORPUS, header, row, use_one_core
 
 import muhat
@@ -84,19 +85,25 @@ def memory(model):
         row(with_muhat(model, 2)(toys), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def main():
+def threads_and_cards(paths):
     cards = {name: muhat.load(CORPUS / "data/combine" / name, mass=125) for name in CARDS}
     memory(next(iter(cards.values())))
-    paths = [next((CORPUS / "data/histfactory").glob(f"*{part}*")) for part in WORKSPACES]
     header("model", "two threads / one")
-    for path in paths[:2]:
+    for path in paths:
         one, two = (rate(with_muhat(muhat.load(path), n), 1000, 3) for n in (1, 2))
         row(path.stem, two / one)
-    use_one_core()
     header("card", "toys a second", "Combine", "ratio")
     for name, model in cards.items():
         ours = rate(with_muhat(model, 1), 500)
         row(name, ours, CARDS[name], ours / CARDS[name])
+
+
+def main():
+    options = subjects.arguments(__doc__).parse_args()
+    paths = subjects.workspaces(options, WORKSPACES)
+    if options.seed is None:
+        threads_and_cards([path for path in paths if "sbottom" in path.name or "1Lbb" in path.name])
+    use_one_core()
     header("model", "toys a second", "pyhf", "NextStat", "ratio")
     for path in paths:
         model = muhat.load(path)

@@ -1,8 +1,8 @@
 """Do fits and limits finish on nasty random models, and is their minimum the lowest?
 
-    python validation/minima.py [MODELS]
+    python validation/minima.py [MODELS [FIRST SEED]]
 
-Each fit, and the one behind each median limit, is compared with Minuit from random
+Each fit, and the one behind each median limit, is compared with Minuit from ten random
 starts, and with 40 of our own descents.
 """
 
@@ -21,8 +21,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from plain_likelihood import random_description
 from workspaces import random_workspace
 
-OWN_STARTS, MINUIT_STARTS = 40, 3
-MOST_MISSED = 0.01
+OWN_STARTS, MINUIT_STARTS = 40, 10
+MOST_MISSED = 0.001
 
 
 def lowest_from_restarts(model, data, region, centre, random):
@@ -66,7 +66,7 @@ def outcomes(model, seed):
     return [outcome for outcome, happened in found.items() if happened]
 
 
-def main(count):
+def main(count=300, first=0):
     families = {
         "workspaces": (count, lambda seed: muhat.load(random_workspace(seed))),
         "every effect": (count // 10, lambda seed: BinnedModel(random_description(seed))),
@@ -74,13 +74,16 @@ def main(count):
     passed = True
     for name, (size, make) in families.items():
         tally, start = Counter(), time.process_time()
-        for seed in range(size):
-            tally.update(outcomes(make(seed), seed))
+        for seed in range(first, first + size):
+            found = outcomes(make(seed), seed)
+            tally.update(found)
+            if set(found) - {"no finite limit"}:
+                print(f"  seed {seed}: {', '.join(found)}", flush=True)
         print(f"{name}: {size} models in {time.process_time() - start:.0f} s, {dict(tally)}")
         passed &= not (tally["NaN"] or tally["fit fails"])
-        passed &= tally["Minuit is lower"] <= MOST_MISSED * size + 2
+        passed &= tally["Minuit is lower"] <= MOST_MISSED * size
     return passed
 
 
 if __name__ == "__main__":
-    sys.exit(not main(int(sys.argv[1]) if len(sys.argv) > 1 else 500))
+    sys.exit(not main(*map(int, sys.argv[1:])))

@@ -28,7 +28,7 @@ def unknown(kind: str, name: object, known: Collection[str]) -> InputError:
         return InputError(f"There is no {kind} {name!r}.")
     if len(known) <= 12:
         return InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(known)}.")
-    close = get_close_matches(str(name), list(known), n=3, cutoff=0.5)
+    close = get_close_matches(str(name)[:200], list(known), n=3, cutoff=0.5)
     hint = f"Did you mean {' or '.join(close)}?" if close else f"There are {len(known)} others."
     return InputError(f"There is no {kind} {name!r}. {hint}")
 

@@ -10,6 +10,7 @@ from muhat.core.errors import InputError, unknown
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 100
+MAX_NAMES = 500
 
 # The number of arguments of each function.
 FUNCTIONS = dict.fromkeys(
@@ -42,6 +43,7 @@ def quoted(name: str) -> str:
     return name if re.fullmatch(_NAME, name) else f"`{name}`"
 
 
+@lru_cache(maxsize=4096)
 def names_in(formula: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(step.value) for step in parse(formula) if step.kind == "name"))
 
@@ -58,10 +60,12 @@ def substitute(formula: str, replacements: Mapping[str, str]) -> str:
 @lru_cache(maxsize=4096)
 def parse(formula: str) -> tuple[Step, ...]:
     if len(formula) > MAX_LENGTH:
-        raise InputError(f"A formula is longer than the limit of {MAX_LENGTH} characters.")
+        raise InputError(f"A formula is longer than the limit of {MAX_LENGTH:,} characters.")
     parser = _Parser(formula)
     parser.expression(0, 0)
     parser.expect("")
+    if len({step.value for step in parser.steps if step.kind == "name"}) > MAX_NAMES:
+        raise parser.error(f"it has more than the limit of {MAX_NAMES} different names.")
     return tuple(parser.steps)
 
 

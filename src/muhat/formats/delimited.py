@@ -1,9 +1,12 @@
 """Columns of numbers in a text file, as spreadsheets save it or people type it."""
 
 import csv
+import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,17 +15,32 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.formats.table_columns import Columns, Wanted, name_key, require_rows
+from muhat.formats.table_columns import MAX_ROWS, Columns, Wanted, name_key, require_rows
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
-_HEAD_LINES, _BLOCK_ROWS = 200, 200_000
-# 1,234 and 1.234 are each a thousand somewhere.
-_GROUPED = r"[-+]?[1-9]\d{0,2}[%s]\d{3}"
+_HEAD_LINES, _BLOCK_CELLS = 200, 200_000
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "-")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_MARK = re.compile("[.,]")
+_OTHER_MARK = {".": ",", ",": "."}
+# The rest are by decimal mark. 1,234 and 1.234 are each a thousand somewhere.
+_AMBIGUOUS = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ".,"}
+# Thousands are surely meant where a decimal mark follows, or where spaces part them.
+_GROUPED = {
+    mark: re.compile(
+        rf"[-+]?\d{{1,3}}(?:(?:[{other}{_SPACES}]\d{{3}})+[{mark}]\d+|(?:[{_SPACES}]\d{{3}})+)"
+    )
+    for mark, other in _OTHER_MARK.items()
+}
 
 
 def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?", cell.strip()))
+
+
+def _trimmed(cell: str) -> str:
+    return cell.strip().replace("\N{MINUS SIGN}", "-")
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -57,6 +75,8 @@ def read_delimited(path: Path, wanted: Wanted, decimal: str | None) -> Columns:
     if any("\0" in line for line in head):
         raise InputError("This is not UTF-8 text. Save the file as CSV in UTF-8.")
     line, separator, header = _layout(head, wanted.columns)
+    if path.stat().st_size > MAX_ROWS:
+        require_rows(_count_lines(path) - line - 1)
     places = wanted.places(header)
     readers: dict[str, _Labels | _Numbers] = {
         column: _Labels(column)
@@ -65,10 +85,14 @@ def read_delimited(path: Path, wanted: Wanted, decimal: str | None) -> Columns:
         for column in places
     }
     for lines, cells in _blocks(path, line, separator, header):
-        require_rows(lines[-1] - line - 1)
         for column, place in places.items():
             readers[column].add(cells[place], lines)
     return {column: reader.result() for column, reader in readers.items()}
+
+
+def _count_lines(path: Path) -> int:
+    with path.open(encoding="utf-8-sig") as file:
+        return sum(piece.count("\n") for piece in iter(partial(file.read, 2**20), ""))
 
 
 def _blocks(
@@ -88,7 +112,7 @@ def _blocks(
             if len(row) != width:
                 row = _fitted(row, header, lines[-1])
             rows.append(row)
-            if len(rows) * width >= _BLOCK_ROWS:
+            if len(rows) * width >= _BLOCK_CELLS:
                 yield lines, list(zip(*rows, strict=True))
                 lines, rows = [], []
         if rows:
@@ -131,38 +155,44 @@ class _Numbers:
         self._doubt: InputError | None = None
 
     def add(self, cells: tuple[str, ...], lines: list[int]) -> None:
-        import pandas as pd
-
-        text = pd.Series(cells, dtype="string").str.strip().str.replace("\N{MINUS SIGN}", "-")
-        self._learn_mark(text, cells, lines)
-        other = "." if self._mark == "," else ","
-        # Thousands are surely meant where a decimal mark follows, or where spaces part them.
-        gaps = f"[{other}{_SPACES}]"
-        decimals = rf"(?:{gaps}\d{{3}})+[{self._mark or '.'}]\d+"
-        grouped = rf"[-+]?\d{{1,3}}(?:{decimals}|(?:[{_SPACES}]\d{{3}})+)"
-        if (found := text.str.fullmatch(grouped)).any():
-            text = text.mask(found, text.str.replace(gaps, "", regex=True))
-        plain = text.mask(text.str.contains(other, regex=False), "").str.replace(",", ".")
-        valid = plain.str.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-        values = plain.where(valid, "inf").astype("float64[pyarrow]").to_numpy(dtype=float)
-        if self._gaps:
-            empty = text.str.lower().isin(["", "nan", "na", "n/a", "#n/a", "-"])
-            values = np.where(empty, np.nan, values)
-        if not (finite := ~np.isinf(values)).all():
-            raise self._error(cells, lines, int(finite.argmin()), "is not a number")
+        if self._mark is None or self._doubt:
+            self._learn_mark(cells, lines)
+        values = self._plain(cells)
+        values = np.array([self._value(cell) for cell in cells]) if values is None else values
+        if (faulty := np.isinf(values)).any():
+            raise self._error(cells, lines, int(faulty.argmax()), "is not a number")
         self._parts.append(values)
 
-    def _learn_mark(self, text: Any, cells: tuple[str, ...], lines: list[int]) -> None:
-        if self._mark is None:
-            marked = text[text.str.contains("[.,]")]
-            self._mark = None if marked.empty else re.findall("[.,]", marked.iloc[0])[-1]
-            if self._mark and self._mark in self._doubted:
+    def _plain(self, cells: tuple[str, ...]) -> Floats | None:
+        """The usual case, in which Python can read every cell."""
+        if not re.search(f"[^-+0-9eE {self._mark or ''}]", "".join(cells)):
+            with suppress(ValueError):
+                return np.array([float(cell.replace(",", ".")) for cell in cells])
+        return None
+
+    def _value(self, cell: str) -> float:
+        """Infinite if the cell is no number."""
+        text, mark = _trimmed(cell), self._mark or "."
+        if self._gaps and text.lower() in _NO_VALUE:
+            return math.nan
+        if _GROUPED[mark].fullmatch(text):
+            text = re.sub(f"[{_OTHER_MARK[mark]}{_SPACES}]", "", text)
+        valid = _OTHER_MARK[mark] not in text and _NUMBER.fullmatch(text := text.replace(",", "."))
+        return float(text) if valid else math.inf
+
+    def _learn_mark(self, cells: tuple[str, ...], lines: list[int]) -> None:
+        """The first mark is taken as the decimal one, in doubt until a cell proves it."""
+        for row, cell in enumerate(cells if _MARK.search("".join(cells)) else ()):
+            if not (marks := _MARK.findall(cell)):
+                continue
+            if self._mark is None:
                 problem = "may have a decimal mark or a thousands separator. Give decimal"
-                self._doubt = self._error(cells, lines, marked.index[0], problem)
-        if self._doubt:
-            marked = text[text.str.contains("[.,]")]
-            if not marked.str.fullmatch(_GROUPED % self._mark).all():
+                self._mark, self._doubt = marks[-1], self._error(cells, lines, row, problem)
+            if not (
+                self._mark in self._doubted and _AMBIGUOUS[self._mark].fullmatch(_trimmed(cell))
+            ):
                 self._doubt = None
+                return
 
     def _error(
         self, cells: tuple[str, ...], lines: list[int], row: int, problem: str

@@ -39,10 +39,15 @@ def read_json(path: PathLike, *, packed: bool = False) -> Any:
     If `packed`, long varied templates become arrays at once, in a quarter of the memory.
     """
     hook = _with_packed_templates if packed else _without_repeats
+    text = read_text(path)
     try:
-        return json.loads(read_text(path), object_pairs_hook=hook)
+        return json.loads(text, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise InputError(f"{place}: This is not valid JSON ({error.msg}).") from None
-    except (RecursionError, OverflowError):
-        raise InputError("The JSON nests too deeply, or has a number that is too large.") from None
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError("The JSON nests too deeply.") from None
+    except (OverflowError, ValueError):
+        raise InputError("The JSON has a number that is too large.") from None

@@ -10,11 +10,10 @@ from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.formats.json_text import read_json
 from muhat.formats.patches import Patch, patched
-from muhat.formats.pyhf_json import describe_workspace
 from muhat.models.binned.description import Description
 from muhat.models.binned.model import BinnedModel
 
-# Readers that import uproot or YAML are imported on use. Anything else is a datacard.
+# Readers are imported on use. Anything else is a datacard.
 _READERS = {
     ".xml": ("muhat.formats.histfactory.reader", "HistFactory XML", {"measurement"}),
     ".yaml": ("muhat.formats.model_yaml", "a YAML model", {"mass"}),
@@ -63,6 +62,8 @@ def load(
 
 
 def _described(document: Any, options: dict[str, Any]) -> Description:
+    from muhat.formats.pyhf_json import describe_workspace
+
     if isinstance(document, Mapping) and "muhat_format" in document:
         _refuse_others(options, set(), "a saved model")
         description: Description = import_module("muhat.formats.saved").describe_saved(document)

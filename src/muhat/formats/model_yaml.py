@@ -15,8 +15,11 @@ from muhat.formats.schema import Record
 from muhat.formats.yaml_schema import BinnedFile, ChannelEntry, JointFile, ShapeEntry, TemplateEntry
 from muhat.formats.yaml_text import YamlDocument
 from muhat.models.binned.builder import Builder
+from muhat.models.binned.model import BinnedModel
+from muhat.models.binned.size import Tally
 from muhat.models.binned.templates import Template, as_numbers
 
+MAX_MODELS = 1000
 Reader = Callable[[YamlDocument, Path, float | None], Model]
 
 
@@ -70,14 +73,18 @@ def _read_joint(document: YamlDocument, folder: Path, mass: float | None) -> Mod
     from muhat.formats.load import load
     from muhat.models.binned.combining import combine
 
-    file, models = document.validated(JointFile), {}
+    file, models, tally = document.validated(JointFile), {}, Tally()
+    if len(file.models) > MAX_MODELS:
+        raise InputError(f"It lists more than the limit of {MAX_MODELS:,} models.")
     mass = file.mass if mass is None else mass
     for label, name in file.models.items():
         with document.at("models", label):
             suffix = (path := folder / name).suffix.lower()
             if suffix in (".yaml", ".yml") and _is_joint(path):
                 raise InputError(f"{name} is itself a joint model. List its models here.")
-            models[label] = load(path, mass=None if suffix in (".json", ".xml") else mass)
+            models[label] = model = load(path, mass=None if suffix in (".json", ".xml") else mass)
+            if isinstance(model, BinnedModel):
+                tally.add_model(model.description)
     return combine(models, poi=file.poi, separate_pois=file.separate_pois)
 
 

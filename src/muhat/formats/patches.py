@@ -11,6 +11,7 @@ from muhat.core.files import PathLike
 from muhat.formats.json_text import read_json
 from muhat.models.binned.validate import require_distinct
 
+MAX_COPIED = 1_000_000
 # A file, a list of operations, or the name or values of a patch in a patchset.
 Patch = PathLike | float | Sequence[Any]
 
@@ -83,32 +84,54 @@ def apply_patch(workspace: Any, operations: Any) -> Any:
 
     if not isinstance(operations, list):
         raise InputError("A JSON patch is a list of operations. For a patchset, use patchset.")
+    own: dict[int, Any] = {}
+    room = MAX_COPIED
+    failures = (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, RecursionError)
     for number, operation in enumerate(operations):
         try:
             for key in ("path", "from"):
                 if key in operation:
-                    workspace = _copied_along(
-                        workspace, jsonpointer.JsonPointer(operation[key]).parts
-                    )
+                    path = jsonpointer.JsonPointer(operation[key]).parts
+                    workspace = _copied_along(workspace, path, own)
+            if "from" in operation and operation.get("op") == "copy":
+                room = _room_after(jsonpointer.resolve_pointer(workspace, operation["from"]), room)
             workspace = jsonpatch.apply_patch(workspace, [operation], in_place=True)
-        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError) as error:
-            path = operation.get("path") if isinstance(operation, dict) else None
+        except (*failures, TypeError, AttributeError) as error:
+            place = operation.get("path") if isinstance(operation, dict) else None
             reason = str(error).partition(" in {")[0][:120]
             raise InputError(
-                f"Operation {number} (path {path}) does not apply: {reason}."
+                f"Operation {number} (path {place!s:.200}) does not apply: {reason}."
             ) from None
     return workspace
 
 
-def _copied_along(document: Any, path: list[str]) -> Any:
-    """Copy only the containers that lead to `path`: a workspace can be hundreds of megabytes."""
+def _room_after(copied: Any, room: int) -> int:
+    """Each copy can double the workspace."""
+    waiting = [copied]
+    while waiting:
+        value, room = waiting.pop(), room - 1
+        if isinstance(value, Mapping | list):
+            waiting += value if isinstance(value, list) else value.values()
+        if room < 0:
+            raise InputError(f"It copies more than the limit of {MAX_COPIED:,} values.")
+    return room
+
+
+def _copied_along(document: Any, path: list[str], own: dict[int, Any]) -> Any:
+    """Copy only the containers that lead to `path`: a workspace can be hundreds of megabytes.
+
+    `own` holds the copies made so far, by their id.
+    """
     if not path or not isinstance(document, Mapping | list):
         return document
-    copy: Any = list(document) if isinstance(document, list) else dict(document)
+    if id(document) not in own:
+        document = list(document) if isinstance(document, list) else dict(document)
+        own[id(document)] = document
+    copy: Any = document
     if isinstance(copy, dict) and path[0] in copy:
-        copy[path[0]] = _copied_along(copy[path[0]], path[1:])
-    elif isinstance(copy, list) and path[0].isdecimal() and int(path[0]) < len(copy):
-        copy[int(path[0])] = _copied_along(copy[int(path[0])], path[1:])
+        copy[path[0]] = _copied_along(copy[path[0]], path[1:], own)
+    elif isinstance(copy, list) and path[0].isdecimal() and float(path[0]) < len(copy):
+        copy[int(path[0])] = _copied_along(copy[int(path[0])], path[1:], own)
     return copy
 
 

@@ -13,6 +13,7 @@ from muhat.core.parameters import Gaussian, Parameter, Poisson
 from muhat.formats.patches import apply_patch
 from muhat.formats.pyhf_schema import checked_workspace
 from muhat.models.binned.description import BinFactor, Channel, Description, Rate, Sample, Shape
+from muhat.models.binned.size import Tally
 from muhat.models.binned.validate import require_bins, require_distinct
 
 _PER_BIN = ("shapefactor", "shapesys", "staterror")
@@ -36,6 +37,7 @@ class _Modifiers:
     def __init__(self) -> None:
         self.types: dict[str, str] = {}
         self.per_bin: dict[str, list[Parameter]] = defaultdict(list)
+        self.tally = Tally()
 
     def declare(self, name: str, kind: str) -> None:
         known = self.types.setdefault(name, kind)
@@ -45,6 +47,7 @@ class _Modifiers:
             self.types[name] = "histosys"
 
     def channel(self, channel: Any, observed: Floats) -> Channel:
+        self.tally.add("bins", len(observed))
         staterrors: dict[str, list[tuple[Floats, Floats]]] = defaultdict(list)
         samples = []
         for sample in channel["samples"]:
@@ -91,6 +94,7 @@ class _Modifiers:
         )  # fmt: skip
 
     def _shapefactor(self, name: str, size: int) -> BinFactor:
+        self.tally.add("effects on single bins", size)
         if len(self.per_bin.setdefault(name, [Parameter(1.0, 0.0, 10.0)] * size)) != size:
             raise InputError(f"The shapefactor {name!r} has another number of bins elsewhere.")
         return BinFactor(name)

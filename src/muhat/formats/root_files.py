@@ -12,7 +12,9 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, unknown
+from muhat.models.binned.size import Tally
 
+MAX_HISTOGRAM_BYTES = 2**28
 _HISTOGRAM_CLASS = re.compile("TH[123][CSILFD]")
 _PLAIN_TYPES = {"TH1F": ">f4", "TH1D": ">f8"}
 _PLAIN_VERSIONS = (6, 7, 8)  # of TH1 in ROOT 5 and 6
@@ -44,6 +46,7 @@ class RootFiles:
     def __init__(self) -> None:
         self._files: dict[Path, _File] = {}
         self._opened = ExitStack()
+        self._tally = Tally()
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +61,9 @@ class RootFiles:
     def histogram(self, path: Path, name: str) -> Histogram:
         """The TH1, TH2 or TH3 called `name`, which may start with folders."""
         with _reading(path):
-            return self._file(path).histogram(name)
+            histogram = self._file(path).histogram(name)
+        self._tally.add("bins read from ROOT files", histogram.values.size)
+        return histogram
 
     def _file(self, path: Path) -> "_File":
         if path not in self._files:
@@ -107,6 +112,8 @@ class _File:
             raise unknown("histogram", name, self._top.keys(cycle=False))
         if not _HISTOGRAM_CLASS.fullmatch(key.fClassName):
             raise InputError(f"{name!r} is a {key.fClassName}, not a TH1, TH2 or TH3 histogram.")
+        if key.fObjlen > MAX_HISTOGRAM_BYTES:
+            raise InputError(f"Unpacked, {name!r} is larger than the limit of 256 MiB.")
         if plain := _plain_histogram(key):
             return plain
         stored = key.get()

@@ -10,6 +10,7 @@ import numpy as np
 
 from muhat.core import formula
 from muhat.core.errors import InputError, located
+from muhat.models.binned.size import Tally
 
 MAX_CHAIN = 40
 _POSITIONAL = re.compile(r"@([0-9]{1,6})|\bx\[([0-9]{1,6})\]")
@@ -43,31 +44,39 @@ class Functions:
         self._functions = functions
         self._parameter = parameter
         self._expanded: dict[str, str] = {}
+        self._tally = Tally()
 
     def expanded(self, name: str, chain: tuple[str, ...] = ()) -> str:
-        if name in chain:
-            raise InputError(f"The formula {name!r} depends on itself.")
-        if len(chain) > MAX_CHAIN:
-            raise InputError(f"Formulas use one another deeper than the limit of {MAX_CHAIN}.")
+        with located(self._functions[name].place):
+            if name in chain:
+                raise InputError(f"The formula {name!r} depends on itself.")
+            if len(chain) > MAX_CHAIN:
+                raise InputError(f"Formulas use one another deeper than the limit of {MAX_CHAIN}.")
         if name not in self._expanded:
-            with located(self._functions[name].place):
-                self._expanded[name] = self._expand(self._functions[name], (*chain, name))
+            function = self._functions[name]
+            with located(function.place):
+                inner = formula.names_in(text := _with_names(function))
+            for other in inner:
+                if other in self._functions and other in function.arguments:
+                    self.expanded(other, (*chain, name))
+            with located(function.place):
+                self._expanded[name] = self._expand(function, text)
+                self._tally.add("characters in formulas", len(self._expanded[name]))
         return self._expanded[name]
 
-    def _expand(self, function: Function, chain: tuple[str, ...]) -> str:
-        text = _with_names(function)
+    def _expand(self, function: Function, text: str) -> str:
         replacements = {}
         for name in formula.names_in(text):
             if name not in function.arguments:
                 raise InputError(f"The formula uses {name!r}, which is not among its arguments.")
             if name in self._functions:
-                replacements[name] = f"({self.expanded(name, chain)})"
+                replacements[name] = f"({self._expanded[name]})"
             else:
                 replacements[name] = formula.quoted(self._parameter(name))
         uses = (str(step.value) for step in formula.parse(text) if step.kind == "name")
         if sum(len(replacements[name]) for name in uses) > formula.MAX_LENGTH:
             raise InputError(
-                f"The formula grows past the limit of {formula.MAX_LENGTH} characters."
+                f"The formula grows past the limit of {formula.MAX_LENGTH:,} characters."
             )
         return formula.substitute(text, replacements)
 

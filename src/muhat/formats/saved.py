@@ -19,7 +19,7 @@ from muhat.core.files import PathLike, write_text
 from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.core.result import Result, Table, plain
-from muhat.formats.schema import Record, first_problem
+from muhat.formats.schema import Items, Record, first_problem
 from muhat.models.binned.description import (
     BinFactor,
     Channel,
@@ -34,6 +34,10 @@ from muhat.models.binned.description import (
 from muhat.models.binned.usage import description_of
 
 FORMAT_VERSION = 1
+_INSTEAD = (
+    "The file form of such a model is YAML, of the kind unbinned, histogram, least-squares or "
+    "custom, or joint for a combination. Every command reads those."
+)
 _CONSTRAINTS = {"gaussian": Gaussian, "poisson": Poisson, "uniform": Uniform}
 _KINDS = {constraint: kind for kind, constraint in _CONSTRAINTS.items()}
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -66,7 +70,7 @@ class _Parameter(Record):
 
 
 _Definition = Annotated[
-    Annotated[_Parameter, Tag("one")] | Annotated[list[_Parameter], Tag("each")],
+    Annotated[_Parameter, Tag("one")] | Annotated[Items[_Parameter], Tag("each")],
     Discriminator(lambda entry: "each" if isinstance(entry, list) else "one"),
 ]
 
@@ -80,8 +84,8 @@ class _Rate(Record):
 
 class _Shape(Record):
     parameter: str
-    down: list[float]
-    up: list[float]
+    down: Items[float]
+    up: Items[float]
     scheme: Scheme
     scale: float = 1.0
     smooth: float = 1.0
@@ -101,13 +105,13 @@ class _Pool(Record):
 
 class _Sample(Record):
     name: str
-    nominal: list[float]
+    nominal: Items[float]
     factors: tuple[str, ...] = ()
     formulas: tuple[str, ...] = ()
     rates: tuple[_Rate, ...] = ()
     shapes: tuple[_Shape, ...] = ()
     bin_factors: tuple[_BinFactor, ...] = ()
-    errors: list[float] | None = None
+    errors: Items[float] | None = None
     logarithmic: bool = False
     floor: float | None = None
     renormalised: bool = False
@@ -115,16 +119,16 @@ class _Sample(Record):
 
 class _Channel(Record):
     name: str
-    observed: list[float]
+    observed: Items[float]
     samples: tuple[_Sample, ...]
     pools: tuple[_Pool, ...] = ()
     floor: _Finite | None = None
-    edges: list[float] | None = None
+    edges: Items[float] | None = None
 
 
 class _Correlation(Record):
     parameters: tuple[str, ...]
-    matrix: list[list[float]]
+    matrix: Items[Items[float]]
 
 
 class _File(Record):
@@ -150,15 +154,15 @@ class Saved(Result):
         return [Table(f"Saved {self.path}", ("channels", "parameters", "of interest"), [row])]
 
 
-def save(model: Model, path: PathLike) -> Saved:
+def save(model: Model, file: PathLike) -> Saved:
     """Write a binned model to a .json file, from which `load` gives the same model back."""
-    description = description_of(model)
+    description = description_of(model, _INSTEAD)
     document = {"muhat_format": FORMAT_VERSION, "kind": "binned", **_encoded(description)}
     document["parameters"] = list(document["parameters"].items())
-    write_json(document, path)
+    write_json(document, file)
     return Saved(
         method=f"muhat format {FORMAT_VERSION}",
-        path=str(path),
+        path=str(file),
         channels=tuple(channel.name for channel in description.channels),
         pois=description.pois,
         parameters=len(model.parameters),

@@ -2,22 +2,28 @@
 
 import reprlib
 from collections.abc import Sequence
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from muhat.core.errors import InputError
 
+Item = TypeVar("Item")
 Route = Sequence[str | int]
+# Only the first fault is reported, so a million others need not be collected.
+Items = Annotated[list[Item], Field(fail_fast=True)]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def first_problem(error: ValidationError) -> tuple[Route, InputError]:
     """The keys that lead to the first fault, and its message."""
     # A misspelt key is also a missing one, and is the better clue.
-    fault = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    fault = min(
+        error.errors(include_url=False), key=lambda found: found["type"] != "extra_forbidden"
+    )
     route = fault["loc"]
     if fault["type"] == "extra_forbidden":
         problem = "This key is not known here. Check its spelling and its place."

@@ -1,5 +1,6 @@
 """What the readers of tables share: finding columns by name, and the limit of size."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -29,12 +30,12 @@ def name_key(name: str) -> str:
 
 def column_places(header: Sequence[str], columns: Sequence[str] | None) -> dict[str, int]:
     """Where each wanted column is."""
-    names, found = [name.strip() for name in header], {}
+    names, found, alike = [name.strip() for name in header], {}, defaultdict(list)
+    for place, name in enumerate(names):
+        alike[name_key(name)].append(place)
     for column in [name for name in names if name] if columns is None else columns:
-        matches = [i for i, name in enumerate(names) if name == column]
-        matches = matches or [
-            i for i, name in enumerate(names) if name_key(name) == name_key(column)
-        ]
+        matches = alike[name_key(column)]
+        matches = [place for place in matches if names[place] == column] or matches
         if not matches:
             raise unknown("column", column, [name for name in names if name])
         if len(matches) > 1:

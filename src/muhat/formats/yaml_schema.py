@@ -2,14 +2,12 @@
 
 # ruff: noqa: RUF012 (pydantic copies defaults)
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from muhat.formats.schema import Record
+from muhat.formats.schema import Item, Items, Record
 from muhat.models.binned.description import Scheme
-
-Item = TypeVar("Item")
 
 
 def _as_list(entry: Any) -> Any:
@@ -37,10 +35,10 @@ def _as_option(entry: Any) -> Any:
 
 
 Number = Annotated[float, Field(allow_inf_nan=False)]
-Several = Annotated[list[Item], BeforeValidator(_as_list)]
+Several = Annotated[Items[Item], BeforeValidator(_as_list)]
 Option = Annotated[Item, BeforeValidator(_as_option)]
 Bound = Annotated[float | None, BeforeValidator(_as_bound)]
-Matrix = list[list[Number]]
+Matrix = Items[Items[Number]]
 
 
 class TemplateEntry(Record):
@@ -59,7 +57,7 @@ Source = Annotated[TemplateEntry, BeforeValidator(_as_template)]
 class ChannelEntry(Record):
     observed: Source
     samples: dict[str, Source]
-    edges: list[Bound] | None = None
+    edges: Items[Bound] | None = None
     statistics: Option[str] | None = None
 
 
@@ -117,7 +115,7 @@ class CorrelationEntry(Record):
 
 
 # A section whose entries are all commented out is empty text.
-Section = Annotated[list[Item], BeforeValidator(lambda entry: _as_list(entry or []))]
+Section = Annotated[Items[Item], BeforeValidator(lambda entry: _as_list(entry or []))]
 Named = Annotated[dict[str, Item], BeforeValidator(lambda entry: entry or {})]
 
 

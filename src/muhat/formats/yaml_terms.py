@@ -14,7 +14,8 @@ from muhat.core.errors import InputError, located
 from muhat.core.formula import names_in
 from muhat.core.model import Model
 from muhat.formats.root_files import RootFiles
-from muhat.formats.schema import Record
+from muhat.formats.schema import Items, Record
+from muhat.formats.table_columns import require_rows
 from muhat.formats.tables import read_table
 from muhat.formats.yaml_schema import (
     Bound,
@@ -36,7 +37,7 @@ from muhat.models.terms.unbinned import binned, unbinned
 
 MAX_FILES = 1000
 # Numbers in the file, or the name of a column of `table`.
-Column = list[Number] | Number | str
+Column = Items[Number] | Number | str
 Input = Annotated[Number | str, BeforeValidator(lambda entry: _number_if_any(entry))]
 
 
@@ -60,8 +61,8 @@ class ShapeEntry(Record):
     n_high: Input | None = None
     slope: Input | None = None
     coefficients: Several[Input] | None = None
-    contents: list[Number] | str | None = None
-    edges: list[Number] | None = None
+    contents: Items[Number] | str | None = None
+    edges: Items[Number] | None = None
 
 
 class CovarianceEntry(Record):
@@ -98,7 +99,7 @@ class UnbinnedFile(DensityFile):
 
 class HistogramFile(DensityFile):
     observed: Column
-    edges: list[Number] | None = None
+    edges: Items[Number] | None = None
     variances: Column | None = None
 
 
@@ -125,8 +126,11 @@ def _columns(file: TermFile, folder: Path, entries: Mapping[str, Any]) -> dict[s
         raise InputError("No column of the table is used.")
     paths = [folder / name for name in file.table]
     if len(paths) > MAX_FILES or len({path.resolve() for path in paths}) < len(paths):
-        raise InputError(f"The table is up to {MAX_FILES} files, each listed once.")
-    tables = [read_table(path, names, decimal=file.decimal) for path in paths]
+        raise InputError(f"The table is up to {MAX_FILES:,} files, each listed once.")
+    tables, rows = [], 0
+    for path in paths:
+        tables.append(read_table(path, names, decimal=file.decimal))
+        require_rows(rows := rows + len(tables[-1][names[0]]))
     found = {name: np.concatenate([table[name] for table in tables]) for name in names}
     return {
         key: found[entry] if isinstance(entry, str) else entry for key, entry in entries.items()

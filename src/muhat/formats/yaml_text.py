@@ -17,6 +17,7 @@ Schema = TypeVar("Schema", bound=Record)
 
 MAX_NESTING = 30
 MAX_VALUES = 5_000_000
+_LONG_TEXT = 40  # characters that count as one more value
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -82,8 +83,8 @@ def _require_limits(text: str) -> None:
             depth = inner + 1
             anchors[anchor] = total - before, depth
         elif isinstance(event, yaml.ScalarEvent):
-            size = 1
-            anchors[event.anchor or ""] = 1, 0
+            size = 1 + len(event.value) // _LONG_TEXT
+            anchors[event.anchor or ""] = size, 0
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
                 line = event.start_mark.line + 1 if event.start_mark else 1
@@ -95,7 +96,7 @@ def _require_limits(text: str) -> None:
         if len(opened) + depth > MAX_NESTING:
             raise InputError(f"The file nests deeper than the limit of {MAX_NESTING}.")
         if total > MAX_VALUES:
-            raise InputError(f"The file expands to more than the limit of {MAX_VALUES} values.")
+            raise InputError(f"The file expands to more than the limit of {MAX_VALUES:,} values.")
 
 
 def _content(node: yaml.Node) -> Any:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from scipy.special import gammainccinv, gammaincinv, ndtr
 
 from muhat.core.errors import InputError
 from muhat.core.parameters import Parameter, Poisson
@@ -68,6 +67,8 @@ def _events(value: float, error: float) -> float:
 @cache
 def _poisson_factor(events: float) -> Parameter:
     """λ/n with Pois(n | λ), within the 7σ interval of λ."""
+    from scipy.special import gammainccinv, gammaincinv, ndtr
+
     tail = ndtr(-7.0)
     lower, upper = gammaincinv(events, tail), gammainccinv(events + 1, tail)
     return Parameter(1.0, float(lower / events), float(upper / events), Poisson(events, events))

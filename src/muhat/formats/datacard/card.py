@@ -9,6 +9,7 @@ from muhat.core.errors import InputError
 from muhat.core.parameters import Parameter
 from muhat.formats.root_formulas import Function
 from muhat.formats.tokens import number
+from muhat.models.binned.size import Tally
 
 FROM_HISTOGRAM = -1.0  # as a rate or an observation
 
@@ -74,7 +75,7 @@ class Card:
     observations: dict[str, float]  # empty in a card without data
     shapes: dict[tuple[str, str], ShapeSource]  # by channel and process
     rows: list[Row] = field(default_factory=list)
-    rate_params: dict[int, list[str]] = field(default_factory=dict)  # by column
+    rate_params: dict[int, dict[str, int]] = field(default_factory=dict)  # column → name → times
     free: dict[str, Parameter] = field(default_factory=dict)  # from rateParam
     external: dict[str, Parameter] = field(default_factory=dict)  # from extArg
     functions: dict[str, Function] = field(default_factory=dict)
@@ -84,6 +85,7 @@ class Card:
     groups: dict[str, list[str]] = field(default_factory=dict)
     bin_statistics: dict[str, BinStatistics] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
 
     @cached_property
     def processes(self) -> dict[str, bool]:

@@ -70,6 +70,7 @@ class _Edit(NamedTuple):
             if entry == 1 and row.is_shape:
                 self.warn("as in Combine, a shape entry of 1 is not added.")
         elif row.entries.get(position, 1) == 1 or mode == "overwrite":
+            self.card.tally.add("effects on samples", position not in row.entries)
             row.entries[position] = entry
         elif mode == "addq" and row.kind in ("lnN", "lnU"):
             row.entries[position] = _in_quadrature(row.entries[position], entry)

@@ -68,7 +68,7 @@ def _columns(lines: dict[str, list[Line]]) -> tuple[Line, list[Column]]:
         raise InputError(f"{names}: Expected a 'bin' line above the 'process' lines.")
     size = len(bins[-1].words) - 1
     if not 0 < size <= MAX_COLUMNS:
-        raise InputError(f"{bins[-1]}: A card has 1 to {MAX_COLUMNS} columns, not {size}.")
+        raise InputError(f"{bins[-1]}: A card has 1 to {MAX_COLUMNS:,} columns, not {size:,}.")
     for line in (names, numbers, rates):
         if len(line.words) - 1 != size:
             count = len(line.words) - 1

@@ -74,17 +74,18 @@ class CardParameters:
     def add(self, name: str, parameter: Parameter) -> None:
         if name in self.definitions or name in self._available:
             raise InputError(f"The name {name!r}, which autoMCStats needs, is already in use.")
+        self._card.tally.add("parameters")
         self.definitions[name] = parameter
 
     def scalings(self, position: int, column: Column) -> tuple[list[str], list[str]]:
         """The parameters and the formulas that multiply a column."""
         factors = [self._poi(column.process)] if column.signal else []
         formulas = []
-        for name in self._card.rate_params.get(position, ()):
+        for name, times in self._card.rate_params.get(position, {}).items():
             if name in self._formulas:
-                formulas.append(self._functions.expanded(name))
+                formulas += [self._functions.expanded(name)] * times
             else:
-                factors.append(self._use(name))
+                factors += [self._use(name)] * times
         return factors, formulas
 
     def start(self, name: str) -> float:

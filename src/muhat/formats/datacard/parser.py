@@ -35,7 +35,8 @@ def parse_card(text: str) -> Card:
 
 def _split(text: str) -> tuple[list[Line], Iterator[Line]]:
     """The lines down to `rate`, and those below it, which are split only as they are read."""
-    numbered = enumerate(text.split("\n"), start=1)
+    # A large file of another kind is refused without being split.
+    numbered = enumerate(text.split("\n") if re.search("(?i)rate", text) else (), start=1)
     header = []
     for count, line in numbered:
         # Above `rate`, Combine lets a name hold a #.
@@ -88,6 +89,7 @@ def _nuisance(card: Card, line: Line) -> None:
     entries = {position: values[word] for position, word in enumerate(words) if values[word]}
     if line.words[end:] and all(map(_looks_like_an_entry, line.words[end:])):
         card.warn(line, "the entries beyond the last column are ignored, as in Combine.")
+    card.tally.add("effects on samples", len(entries))
     card.rows.append(Row(line, _name(line), kind, arguments, entries))
 
 
@@ -136,13 +138,15 @@ def _rate_param(card: Card, line: Line) -> None:
     else:
         card.free.setdefault(name, _free_parameter(rest))
     channels = _matching("channel", channel, card.channels)
-    processes = _matching("process", process, card.processes)
-    for positions in (card.channels[channel] for channel in channels):
-        for process in positions.keys() & processes:
-            names = card.rate_params.setdefault(positions[process], [])
-            if name in names:
-                card.warn(line, f"{name!r} multiplies a process twice, as it does in Combine.")
-            names.append(name)
+    processes = set(_matching("process", process, card.processes))
+    members = (card.channels[channel] for channel in channels)
+    positions = [columns[process] for columns in members for process in columns.keys() & processes]
+    card.tally.add("effects on samples", len(positions))
+    uses = [card.rate_params.setdefault(position, {}) for position in positions]
+    if any(name in times for times in uses):
+        card.warn(line, f"{name!r} multiplies a process twice, as it does in Combine.")
+    for times in uses:
+        times[name] = times.get(name, 0) + 1
 
 
 def _matching(kind: str, pattern: str, names: Collection[str]) -> list[str]:

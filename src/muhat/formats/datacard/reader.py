@@ -80,13 +80,15 @@ class _Assembly:
                     samples.append(sample)
         if not samples:
             raise InputError("No process contributes to it.")
+        self.card.tally.add("bins", bins := samples[0].nominal.size)
         for sample in samples:
-            require_bins(f"Process {sample.name!r}", sample.nominal, samples[0].nominal.size)
+            require_bins(f"Process {sample.name!r}", sample.nominal, bins)
         channel = Channel(name, self.observed(name, samples), tuple(samples), edges=edges)
         settings = self.card.bin_statistics.get(name)
         if settings is None or any(sample.errors is None for sample in samples):
             return channel
         if settings.threshold >= 0:
+            self.card.tally.add("effects on single bins", bins * len(samples))
             channel = with_bin_statistics(channel, self.card.processes, settings, self.parameters)
             self.statistical += [pool.parameter for pool in channel.pools]
             self.statistical += [f.parameter for s in channel.samples for f in s.bin_factors]

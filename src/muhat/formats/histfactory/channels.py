@@ -1,7 +1,7 @@
 """A <Channel> element as a channel of the model, by ROOT's rules."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 from xml.etree.ElementTree import Element
@@ -63,13 +63,15 @@ def read_channel(element: Element, source: Source, measurement: Measurement) -> 
         raise InputError("It has no <Sample>.")
     with located(place(elements[0])):
         first = source.histogram(elements[0])
+    measurement.tally.add("bins", first.values.size)
     samples, simulated = [], []
     for child in elements:
         with located(place(child)):
             sample = _sample(child, source, first, measurement)
             if any(flag(error, "Activate") for error in child.findall("StatError")[-1:]):
                 simulated.append(sample)
-                sample = _times(sample, f"gamma_stat_{name}")
+                factors = (*sample.bin_factors, BinFactor(f"gamma_stat_{name}"))
+                sample = replace(sample, bin_factors=factors)
         samples.append(
             sample
             if flag(child, "NormalizeByTheory", default=True)
@@ -91,10 +93,6 @@ def data_element(channel: Element) -> Element | None:
     return data if data is not None and data.get("HistoName") else None
 
 
-def _times(sample: Sample, per_bin: str) -> Sample:
-    return replace(sample, bin_factors=(*sample.bin_factors, BinFactor(per_bin)))
-
-
 def _scaled(sample: Sample, factor: float) -> Sample:
     shapes = (each._replace(down=each.down * factor, up=each.up * factor) for each in sample.shapes)
     errors = None if sample.errors is None else sample.errors * factor
@@ -103,79 +101,90 @@ def _scaled(sample: Sample, factor: float) -> Sample:
 
 def _sample(element: Element, source: Source, first: Histogram, measurement: Measurement) -> Sample:
     histogram = source.histogram(element)
-    sample = Sample(
-        text(element, "Name"),
-        _in_root_order(histogram, first),
-        (measurement.luminosity(),) if flag(element, "NormalizeByTheory", default=True) else (),
-        errors=np.sqrt(_in_root_order(histogram._replace(values=histogram.variances), first)),
-    )
-    context = _Context(source.within(element), first, measurement)
+    nominal = _in_root_order(histogram, first)
+    errors = np.sqrt(_in_root_order(histogram._replace(values=histogram.variances), first))
+    parts = _Parts(source.within(element), first, measurement, nominal, errors)
+    if flag(element, "NormalizeByTheory", default=True):
+        parts.factors.append(measurement.luminosity())
     for child in element:
         with located(place(child)):
-            sample = _MODIFIERS[child.tag](sample, child, context)
-    return sample
+            _MODIFIERS[child.tag](parts, child)
+    effects = parts.factors, parts.formulas, parts.rates, parts.shapes, parts.bin_factors
+    sample = Sample(text(element, "Name"), nominal, *map(tuple, effects))  # type: ignore[arg-type]
+    return replace(sample, errors=parts.errors, floor=0.0 if parts.shapes else None)
 
 
-class _Context(NamedTuple):
+@dataclass
+class _Parts:
+    """What the children of one <Sample> have said so far."""
+
     source: Source
     first: Histogram
     measurement: Measurement
+    nominal: Floats
+    errors: Floats
+    factors: list[str] = field(default_factory=list)
+    formulas: list[str] = field(default_factory=list)
+    rates: list[Rate] = field(default_factory=list)
+    shapes: list[Shape] = field(default_factory=list)
+    bin_factors: list[BinFactor] = field(default_factory=list)
 
     def bins(self, element: Element, side: str = "") -> Floats:
         return self.source.bins(element, self.first, side)
 
+    def add_gammas(self, element: Element, gammas: list[Parameter]) -> None:
+        self.measurement.tally.add("effects on single bins", len(gammas))
+        name = self.measurement.define(f"gamma_{text(element, 'Name')}", gammas)
+        self.bin_factors.append(BinFactor(name))
 
-def _norm_factor(sample: Sample, element: Element, context: _Context) -> Sample:
-    name, measurement = text(element, "Name"), context.measurement
+
+def _norm_factor(parts: _Parts, element: Element) -> None:
+    name, measurement = text(element, "Name"), parts.measurement
     if formula := measurement.formula(name):
-        return replace(sample, formulas=(*sample.formulas, formula))
+        parts.formulas.append(formula)
+        return
     if flag(element, "Const"):
         measurement.warnings.append(
             f"As in ROOT, Const on the NormFactor {name!r} is ignored. A ParamSetting fixes it."
         )
     start, low, high = (quantity(element, attribute) for attribute in ("Val", "Low", "High"))
-    measurement.define(name, Parameter(start, low, high))
-    return replace(sample, factors=(*sample.factors, name))
+    parts.factors.append(measurement.define(name, Parameter(start, low, high)))
 
 
-def _overall_sys(sample: Sample, element: Element, context: _Context) -> Sample:
-    name, measurement = text(element, "Name"), context.measurement
+def _overall_sys(parts: _Parts, element: Element) -> None:
+    name, measurement = text(element, "Name"), parts.measurement
     low, high = quantity(element, "Low"), quantity(element, "High")
     match measurement.term(name)[0]:
         case "NoConstraint":
             measurement.warnings.append(
                 f"As in ROOT, NoConstraint removes the OverallSys {name!r}."
             )
-            return sample
         case "Gamma" | "LogNormal":
-            formula = rate_formula(measurement.transformed_alpha(name), low, high)
-            return replace(sample, formulas=(*sample.formulas, formula))
-    return replace(sample, rates=(*sample.rates, Rate(measurement.alpha(name), low, high)))
+            parts.formulas.append(rate_formula(measurement.transformed_alpha(name), low, high))
+        case _:
+            parts.rates.append(Rate(measurement.alpha(name), low, high))
 
 
-def _histo_sys(sample: Sample, element: Element, context: _Context) -> Sample:
-    alpha = context.measurement.alpha(text(element, "Name"))
-    shape = Shape(alpha, context.bins(element, "Low"), context.bins(element, "High"))
-    return replace(sample, shapes=(*sample.shapes, shape), floor=0.0)
+def _histo_sys(parts: _Parts, element: Element) -> None:
+    alpha = parts.measurement.alpha(text(element, "Name"))
+    parts.shapes.append(Shape(alpha, parts.bins(element, "Low"), parts.bins(element, "High")))
 
 
-def _stat_error(sample: Sample, element: Element, context: _Context) -> Sample:
-    if not (flag(element, "Activate") and element.get("HistoName")):
-        return sample
-    return replace(sample, errors=np.abs(context.bins(element) * sample.nominal))
+def _stat_error(parts: _Parts, element: Element) -> None:
+    if flag(element, "Activate") and element.get("HistoName"):
+        parts.errors = np.abs(parts.bins(element) * parts.nominal)
 
 
-def _shape_sys(sample: Sample, element: Element, context: _Context) -> Sample:
-    name = f"gamma_{text(element, 'Name')}"
-    gammas = _constrained_factors(context.bins(element), element.get("ConstraintType", "Gaussian"))
-    return _times(sample, context.measurement.define(name, gammas))
+def _shape_sys(parts: _Parts, element: Element) -> None:
+    kind = element.get("ConstraintType", "Gaussian")
+    parts.add_gammas(element, _constrained_factors(parts.bins(element), kind))
 
 
-def _shape_factor(sample: Sample, element: Element, context: _Context) -> Sample:
-    starts = context.bins(element) if element.get("HistoName") else np.ones_like(sample.nominal)
+def _shape_factor(parts: _Parts, element: Element) -> None:
+    starts = parts.bins(element) if element.get("HistoName") else np.ones_like(parts.nominal)
     fixed = flag(element, "Const")
     gammas = [Parameter(start, 0.0, max(1000.0, start), fixed=fixed) for start in starts.tolist()]
-    return _times(sample, context.measurement.define(f"gamma_{text(element, 'Name')}", gammas))
+    parts.add_gammas(element, gammas)
 
 
 _MODIFIERS = {

@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import parse
+from defusedxml.ElementTree import DefusedXMLParser, parse
 
 from muhat.core.errors import InputError, located, require_choice
 from muhat.formats.tokens import number
@@ -45,10 +45,12 @@ _SCHEMA = {
 
 def read_element(path: Path, tag: str) -> Element:
     """The file's top element, which must be a `tag`. Entities are refused, and no DTD is read."""
+    parser = DefusedXMLParser()
+    parser.parser.specified_attributes = True  # a DTD's defaults would be copied into each element
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError("The file is larger than the limit of 256 MiB.")
-        top = parse(path).getroot()
+        top = parse(path, parser).getroot()
     except OSError as error:
         raise InputError(f"Cannot read the file: {error.strerror}.") from None
     except DefusedXmlException:

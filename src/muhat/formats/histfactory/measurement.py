@@ -9,6 +9,7 @@ from muhat.core.parameters import Gaussian, Parameter, Poisson, components
 from muhat.formats.histfactory.elements import flag, place, quantity, text, words
 from muhat.formats.root_formulas import Function, Functions
 from muhat.formats.tokens import number
+from muhat.models.binned.size import Tally
 
 LUMI = "Lumi"
 _CONSTRAINT_TYPES = ("Gaussian", "Gamma", "LogNormal", "Uniform", "NoConstraint")
@@ -22,6 +23,7 @@ class Measurement:
         self._element = element
         self.definitions: dict[str, Parameter | list[Parameter]] = {}
         self.warnings: list[str] = []
+        self.tally = Tally()
         self.pois = tuple(dict.fromkeys(name for poi in element.iter("POI") for name in words(poi)))
         self.lumi = quantity(element, "Lumi", 1.0)
         self._lumi_error = self.lumi * quantity(element, "LumiRelErr", 0.1)
@@ -54,6 +56,8 @@ class Measurement:
         return self.define(name, self._dependents[name])
 
     def define(self, name: str, definition: Parameter | list[Parameter]) -> str:
+        if name not in self.definitions:
+            self.tally.add("parameters", len(components(definition)))
         known = self.definitions.setdefault(name, self._dependents.get(name, definition))
         if len(components(known)) != len(components(definition)):
             raise InputError(f"{name!r} is also used with {len(components(known))} bin(s).")

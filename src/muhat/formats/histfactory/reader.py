@@ -14,6 +14,7 @@ from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import RootFiles, locate
 from muhat.models.binned.description import Channel, Description
 from muhat.models.binned.model import BinnedModel
+from muhat.models.binned.validate import require_distinct
 
 
 def read(path: PathLike, *, measurement: str | None = None) -> BinnedModel:
@@ -27,6 +28,7 @@ def read(path: PathLike, *, measurement: str | None = None) -> BinnedModel:
     channels, without_data = [], []
     with RootFiles() as files:
         source = Source(files, cache(lambda name: locate(name, folders)))
+        require_distinct("input file", (str(source.locate(name).resolve()) for name in inputs))
         for name in inputs:
             with located(name):
                 element = read_element(source.locate(name), "Channel")

@@ -39,8 +39,8 @@ class Conversion(Result):
     workspace: dict[str, Any] = field(metadata=UNEXPORTED)
     approximations: tuple[str, ...]
 
-    def save(self, path: PathLike) -> None:
-        write_json(self.workspace, path)
+    def save(self, file: PathLike) -> None:
+        write_json(self.workspace, file)
 
     def tables(self) -> list[Table]:
         lines = self.approximations or ("The likelihood is the same, up to a constant.",)
@@ -50,7 +50,7 @@ class Conversion(Result):
 
 def to_pyhf(model: Model, *, approximate: bool = False) -> Conversion:
     """The model as a pyhf workspace. It is refused if that needs an unasked approximation."""
-    original = description_of(model)
+    original = description_of(model, "pyhf holds no other kind.")
     changes: rewriting.Changes = defaultdict(list)
     description, roles = _restated(original, changes)
     workspace, settings = _workspace(description, roles, changes)

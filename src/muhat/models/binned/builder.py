@@ -23,6 +23,7 @@ from muhat.models.binned.morphing import morph_template
 from muhat.models.binned.settings import Settings, with_correlation
 from muhat.models.binned.sharing import Definition, share
 from muhat.models.binned.simulation import STATISTICS, with_statistics
+from muhat.models.binned.size import Tally
 from muhat.models.binned.templates import Template, as_numbers, as_template, common_edges
 from muhat.models.binned.usage import Names, listed, matching, used_names
 from muhat.models.binned.validate import require_bins, require_distinct
@@ -52,6 +53,7 @@ class Builder:
         self._correlations: list[tuple[list[str], Any, bool]] = []
         self._groups: dict[str, list[str]] = {}
         self._selected = False
+        self._tally = Tally()
 
     def channel(
         self,
@@ -80,6 +82,7 @@ class Builder:
                     template = self._template(source, channel)
                 channel = dataclasses.replace(channel, edges=template.edges)
                 members[sample] = Sample(sample, template.values, errors=template.errors)
+            self._tally.add("bins", data.values.size)
         self._channels[name] = channel
         self._samples[name] = {sample: members[sample] for sample in samples}
         self._statistics[name] = statistics
@@ -223,11 +226,11 @@ class Builder:
         return [(c, sample) for c in picked for sample in self._samples[c] if sample in wanted]
 
     def build(self) -> BinnedModel:
-        parameters, channels = dict(self._parameters), []
+        parameters, channels, tally = dict(self._parameters), [], Tally()
         for name, channel in self._channels.items():
             samples = tuple(self._finished((name, sample)) for sample in self._samples[name])
             channel = dataclasses.replace(channel, samples=samples)
-            channel, added = with_statistics(channel, self._statistics[name], self._pois)
+            channel, added = with_statistics(channel, self._statistics[name], self._pois, tally)
             require_distinct("parameter", [*added, *(new for new in added if new in parameters)])
             channels.append(channel)
             parameters |= added
@@ -271,6 +274,11 @@ class Builder:
         for channel, sample in places:
             if any(name in self._effects[channel, sample][field] for field in effects):
                 raise InputError(f"{name!r} already acts on {sample!r} in channel {channel!r}.")
+        if "bin_factors" in effects:
+            bins = sum(self._sample(place).nominal.size for place in places)
+            self._tally.add("effects on single bins", bins)
+        else:
+            self._tally.add("effects on samples", len(places))
         if parameter is not None:
             share(self._parameters, name, parameter)
         for place in places:

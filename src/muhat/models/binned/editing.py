@@ -29,6 +29,10 @@ from muhat.models.binned.usage import (
 from muhat.models.binned.validate import require_bins
 
 _STAND_INS = (None, Gaussian(1, 1), Poisson(1, 1))
+_INSTEAD = (
+    "Make such a model again with other fixed=, bounds=, constraints= or poi=, or change "
+    "`parameters` and `poi` in its YAML file."
+)
 
 
 def edit(
@@ -52,7 +56,7 @@ def edit(
     """
     if observed and asimov is not None:
         raise InputError("Give either other observed data or Asimov data.")
-    description = _dropped(_masked(description_of(model), mask), drop)
+    description = _dropped(_masked(description_of(model, _INSTEAD), mask), drop)
     for name, limits in (bounds or {}).items():
         description = _changed(description, name, partial(bounded, bounds=limits))
     description = _freed(description, free)

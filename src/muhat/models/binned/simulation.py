@@ -8,6 +8,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.parameters import Parameter
 from muhat.models.binned.description import BinFactor, Channel, Pool, Sample
+from muhat.models.binned.size import Tally
 from muhat.models.binned.uncertainties import UNIT_PARAMETERS, bin_parameters
 from muhat.models.binned.usage import scaling_names
 
@@ -15,7 +16,7 @@ STATISTICS = ("gaussian", "gamma", "per-sample", "none")
 
 
 def with_statistics(
-    channel: Channel, statistics: str, pois: Collection[str]
+    channel: Channel, statistics: str, pois: Collection[str], tally: Tally
 ) -> tuple[Channel, dict[str, Parameter | list[Parameter]]]:
     """The channel with its simulation statistics, and their parameters."""
     if statistics == "none":
@@ -23,7 +24,9 @@ def with_statistics(
     samples = {sample.name: sample for sample in channel.samples}
     parameters: dict[str, Parameter | list[Parameter]] = {}
     pools = []
-    for name, members in _sharing(channel, statistics, pois).items():
+    groups = _sharing(channel, statistics, pois)
+    tally.add("parameters", len(groups) * channel.observed.size)
+    for name, members in groups.items():
         totals = sum((sample.nominal for sample in members), np.zeros(1))
         errors = summed_errors(members)
         constraint = "gaussian" if statistics == "gaussian" else "gamma"

@@ -14,9 +14,13 @@ from muhat.models.binned.model import BinnedModel
 Names = str | Iterable[str]
 
 
-def description_of(model: Model) -> Description:
+def description_of(model: Model, advice: str = "") -> Description:
+    """`advice` says what to do with a model of another kind."""
+    if not isinstance(model, Model):
+        raise InputError(f"Expected a model, such as muhat.load returns, not {model!r:.60}.")
     if not isinstance(model, BinnedModel):
-        raise InputError(f"This needs a binned model, not a {type(model).__name__}.")
+        problem = f"This needs a binned model of channels and samples, not {model!r}."
+        raise InputError(f"{problem} {advice}".rstrip())
     return model.description
 
 

@@ -11,8 +11,8 @@ from muhat.core.errors import InputError, located, require_choice, unknown
 from muhat.core.formula import names_in
 from muhat.core.parameters import Gaussian, components, validate_parameter
 from muhat.models.binned.description import SCHEMES, Channel, Correlation, Description, Sample
+from muhat.models.binned.size import Tally
 
-MAX_BINS = 1_000_000
 MAX_YIELD = 1e30
 
 
@@ -20,8 +20,7 @@ def validate(description: Description) -> None:
     if not description.channels:
         raise InputError("The model has no channels.")
     require_distinct("channel", (channel.name for channel in description.channels))
-    if sum(len(channel.observed) for channel in description.channels) > MAX_BINS:
-        raise InputError(f"The model has more than the limit of {MAX_BINS} bins.")
+    Tally().add_model(description)
     sizes = {name: len(components(parts)) for name, parts in description.parameters.items()}
     for channel in description.channels:
         with located(f"channel {channel.name!r}"):

@@ -111,7 +111,9 @@ def joint_model(
             _share(definitions, name, definition)
         _require_constraints_apart(binned, correlations)
     if len(Parameters(definitions)) > MAX_PARAMETERS:
-        raise InputError(f"A joint model of several kinds has at most {MAX_PARAMETERS} parameters.")
+        raise InputError(
+            f"A joint model of several kinds has at most {MAX_PARAMETERS:,} parameters."
+        )
     pois = (renames[label].get(poi, poi) for label, model in models.items() for poi in model.pois)
     return ready(TermModel(parts, definitions, tuple(dict.fromkeys(pois)), [*correlations.items()]))
 

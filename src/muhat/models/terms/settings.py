@@ -1,6 +1,7 @@
 """The parameters that a user's start values, bounds and constraints describe."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
@@ -84,7 +85,7 @@ def setup(
 ) -> Setup:
     """`defaults` lists every parameter, with the start and bounds that hold unless stated."""
     if not 0 < len(defaults) <= MAX_PARAMETERS:
-        raise InputError(f"A model needs from 1 to {MAX_PARAMETERS} parameters.")
+        raise InputError(f"A model needs from 1 to {MAX_PARAMETERS:,} parameters.")
     bounds, fixed, pois = (
         options.get("bounds") or {},
         options.get("fixed") or (),
@@ -125,7 +126,7 @@ def _constraints(options: Options) -> tuple[dict[str, Parameter], Correlations]:
     for key, entry in (options.get("constraints") or {}).items():
         names = [key] if isinstance(key, str) else list(key)
         with located(f"constraint on {key!r}"):
-            if repeated := [name for name in names if name in found or names.count(name) > 1]:
+            if repeated := [name for name, n in Counter(names).items() if n > 1 or name in found]:
                 raise InputError(f"{repeated[0]!r} is constrained twice.")
             if not isinstance(entry, Sequence) or len(entry) not in (2, 2 + isinstance(key, str)):
                 raise InputError(f"Expected (value, error), not {entry!r}.")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.parameters import Parameter
+from muhat.models.binned.size import Tally
 from muhat.models.binned.templates import as_template
 from muhat.models.terms.arrays import finite_numbers
 from muhat.models.terms.functions import as_curve
@@ -95,6 +96,7 @@ def _from_shapes(
 
     if not 0 < len(shapes) <= MAX_SHAPES or not all(isinstance(s, Shape) for s in shapes):
         raise InputError(f"Expected a list of 1 to {MAX_SHAPES} Shapes.")
+    Tally().add("characters in formulas", sum(len(repr(shape)) for shape in shapes))
     found = setup(shape_parameters(shapes, sample, stated), stated, options)
     term = MixtureTerm(sample, shapes, found.parameters)
     if extended not in (None, term.extended):

@@ -1,18 +1,21 @@
 """Every method on every kind of model: each cell agrees with the fit, or refuses for a true reason.
 
-The models all measure a signal `s` of about three standard deviations.
+The models all measure a signal of about three standard deviations.
 """
 
+import tempfile
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
+import uproot
 from scipy import special, stats
 
 import muhat
 from muhat import Shape
 
-PRIOR = "uniform:0:100"
+PRIOR = "uniform:0:200"
 TOYS = {"toys": 100, "seed": 1, "workers": 1}
 CHAINS = {"prior": PRIOR, "precision": 0.1, "seed": 1}
 EVEN = (np.arange(100) + 0.5) / 100
@@ -39,22 +42,73 @@ def joint():
     return muhat.combine([muhat.unbinned(EVENTS, SHAPES, START, range=(3, 7)), builder.build()])
 
 
-KINDS = {
+def built():
+    builder = muhat.Builder(poi="s")
+    builder.channel("c", observed=[425, 390], samples={"signal": [1, 0], "other": [370, 400]})
+    builder.factor("s", samples="signal")
+    builder.rate("norm", error=0.02, samples="other")
+    return builder.build()
+
+
+CARD = """
+bin c d
+observation 425 390
+bin c c d
+process signal other other
+process 0 1 1
+rate 1 370 400
+norm lnN - 1.02 1.02
+"""
+TOP = """<Combination><Input>channel.xml</Input>
+<Measurement Name="m" LumiRelErr="0.02"><POI>s</POI></Measurement></Combination>"""
+CHANNEL = """<Channel Name="c" InputFile="h.root"><Data HistoName="data"/>
+<Sample Name="signal" HistoName="signal"><NormFactor Name="s" Val="1" Low="0" High="9"/></Sample>
+<Sample Name="other" HistoName="other"/></Channel>"""
+
+
+def from_file(name, text):
+    with tempfile.TemporaryDirectory() as folder:
+        with uproot.recreate(Path(folder, "h.root")) as file:
+            for key, counts in {"data": [425, 390], "signal": [1, 0], "other": [370, 400]}.items():
+                file[key] = np.array(counts, dtype=float), np.arange(3.0)
+        Path(folder, "channel.xml").write_text(CHANNEL)
+        Path(folder, name).write_text(text)
+        return muhat.load(Path(folder, name))
+
+
+def draw(generator, s, b):
+    return generator.normal([s + b, b], np.sqrt(32))
+
+
+def asimov(s, b):
+    return [s + b, b]
+
+
+BINNED = {
+    "workspace": lambda: muhat.load(muhat.to_pyhf(built()).workspace),
+    "datacard": lambda: from_file("card.txt", CARD),
+    "xml": lambda: from_file("top.xml", TOP),
+    "builder": built,
+    "counting": lambda: muhat.counting(observed=240, background=(200, 4)),
+}
+KINDS = BINNED | {
     "shapes": lambda: muhat.unbinned(EVENTS, SHAPES, START, range=(3, 7)),
     "function": lambda: muhat.unbinned(
         EVENTS, density, START, range=(3, 7), extended=True, bounds=BOUNDS
     ),
     "histogram": lambda: muhat.binned(np.histogram(EVENTS, 8, (3, 7)), SHAPES, START),
+    "histogram function": lambda: muhat.binned(
+        np.histogram(EVENTS, 8, (3, 7)), density, START, extended=True, bounds=BOUNDS
+    ),
     "weighted": lambda: muhat.unbinned(
         EVENTS, SHAPES, START, range=(3, 7), weights=np.resize([0.7, 1.3], 125)
     ),
     "least squares": lambda: muhat.least_squares(
         [0, 1, 1], [99, 122, 128], 7, "b + s*x", START, bounds=BOUNDS
     ),
-    "custom": lambda: custom(
-        draw=lambda generator, s, b: generator.normal([s + b, b], np.sqrt(32)),
-        asimov=lambda s, b: [s + b, b],
-    ),
+    "custom": lambda: custom(draw=draw, asimov=asimov),
+    "custom with toys": lambda: custom(draw=draw),
+    "custom with Asimov data": lambda: custom(asimov=asimov),
     "bare custom": custom,
     "joint": joint,
 }
@@ -79,10 +133,13 @@ def tail(**options):
     )
 
 
+def rise(model):
+    return muhat.fit(model, fixed={model.poi: 0}).nll - muhat.fit(model).nll
+
+
 def excess(**options):
     def cell(model, s, error):
-        rise = muhat.fit(model, fixed={"s": 0}).nll - muhat.fit(model).nll
-        return muhat.significance(model, signal=20, **options).z, np.sqrt(2 * rise)
+        return muhat.significance(model, signal=20, **options).z, np.sqrt(2 * rise(model))
 
     return cell
 
@@ -97,9 +154,8 @@ def posterior(model, s, error):
 
 def bayes_factor(model, s, error):
     """Against Laplace's approximation."""
-    rise = muhat.fit(model, fixed={"s": 0}).nll - muhat.fit(model).nll
     factor = muhat.bayes_factor(model, **CHAINS).value
-    return np.log(factor), rise + np.log(np.sqrt(2 * np.pi) * error / 100)
+    return np.log(factor), rise(model) + np.log(np.sqrt(2 * np.pi) * error / 200)
 
 
 METHODS = {
@@ -107,19 +163,24 @@ METHODS = {
     "profile": width(),
     "feldman-cousins": width(method="feldman-cousins", **TOYS),
     "feldman-cousins-asymptotic": width(method="feldman-cousins-asymptotic"),
+    "limit": upper(seed=1, precision=0.1, workers=1),
+    "hypotest": tail(seed=1, precision=0.2, workers=1),
+    "significance": excess(seed=1, precision=0.3, workers=1),
+    "clsb": upper(method="clsb", expected=False, seed=1, precision=0.1, workers=1),
+    "pcl": upper(method="pcl", expected=False, seed=1, precision=0.1, workers=1),
     "cls-toys": upper(method="cls-toys", expected=False, **TOYS),
     "cls-asymptotic": upper(method="cls-asymptotic"),
     "bayes limit": upper(method="bayes", **CHAINS),
     "bayes interval": width(method="bayes", **CHAINS),
     "posterior": posterior,
     "bayes factor": bayes_factor,
-    "hypotest": tail(method="cls-asymptotic"),
+    "hypotest-asymptotic": tail(method="cls-asymptotic"),
     "hypotest-toys": tail(method="cls-toys", toys=400, seed=1, workers=1),
     "significance-asymptotic": excess(method="asymptotic"),
     "significance-toys": excess(method="toys", toys=400, seed=1, workers=1),
 }
 NEEDS_TOYS = {"feldman-cousins", "cls-toys", "hypotest-toys", "significance-toys"}
-NEEDS_ASIMOV = {"cls-asymptotic", "hypotest", "feldman-cousins-asymptotic"}
+NEEDS_ASIMOV = {"cls-asymptotic", "hypotest-asymptotic", "feldman-cousins-asymptotic"}
 
 
 def refusal(kind, method):
@@ -134,7 +195,7 @@ def refusal(kind, method):
 def fitted(kind):
     model = KINDS[kind]()
     fit = muhat.fit(model)
-    return model, fit.values["s"], fit.errors["s"]
+    return model, fit.values[model.poi], fit.errors[model.poi]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -145,12 +206,6 @@ def test_a_method_on_a_kind_of_model(kind, method):
             METHODS[method](*fitted(kind))
     else:
         found, expected = METHODS[method](*fitted(kind))
-        assert found == pytest.approx(expected, rel=0.2)
-
-
-def test_the_default_methods_on_shapes():
-    for cell in (upper(seed=1), tail(seed=1, precision=0.1), excess(seed=1, precision=0.2)):
-        found, expected = cell(*fitted("shapes"))
         assert found == pytest.approx(expected, rel=0.2)
 
 

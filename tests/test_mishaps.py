@@ -121,6 +121,15 @@ def test_an_output_is_written_through_a_link_and_never_over_a_folder(cli, tmp_pa
     assert "is a folder" in cli("convert", SEARCH, "-o", tmp_path / "folder.json").err
 
 
+def test_a_replaced_file_keeps_its_permissions_and_a_bad_folder_is_named(tmp_path):
+    model, target = muhat.load(SEARCH), tmp_path / "model.json"
+    target.touch(mode=0o600)
+    muhat.save(model, file=target)
+    assert target.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(muhat.InputError, match="Cannot write the file"):
+        muhat.save(model, target / "inside.json")
+
+
 def test_too_many_toys_are_refused_at_once(cli):
     run = cli("limit", SEARCH, "--method", "cls-toys", "--toys", 10**9)
     assert run.status == 2 and run.err.startswith("Error: 1,000,000,000 toys")

@@ -20,6 +20,11 @@ TOYS = {"toys": 100, "seed": 1, "workers": 1}
 CHAINS = {"prior": PRIOR, "precision": 0.1, "seed": 1}
 EVEN = (np.arange(100) + 0.5) / 100
 EVENTS = np.append(4 * EVEN + 3, stats.norm.ppf(EVEN[2::4], 5, 0.3))
+# Python's functions get enough events for the formulas, which keeps their default methods quick.
+MANY = np.append(
+    3 + (np.arange(1200) + 0.5) / 300, stats.norm.ppf((np.arange(66) + 0.5) / 66, 5, 0.3)
+)
+BINS = 30
 SHAPES = [Shape("gaussian", mean=5, sigma=0.3, events="s"), Shape("uniform", events="b")]
 START, BOUNDS = {"s": 10, "b": 90}, {"s": (0, None)}
 
@@ -37,9 +42,9 @@ def custom(**pieces):
 
 def joint():
     builder = muhat.Builder(poi="b")
-    builder.channel("control", observed=[200], samples={"background": [2]})
+    builder.channel("control", observed=[2400], samples={"background": [2]})
     builder.factor("b", samples="background")
-    return muhat.combine([muhat.unbinned(EVENTS, SHAPES, START, range=(3, 7)), builder.build()])
+    return muhat.combine([muhat.unbinned(MANY, SHAPES, START, range=(3, 7)), builder.build()])
 
 
 def built():
@@ -94,11 +99,11 @@ BINNED = {
 KINDS = BINNED | {
     "shapes": lambda: muhat.unbinned(EVENTS, SHAPES, START, range=(3, 7)),
     "function": lambda: muhat.unbinned(
-        EVENTS, density, START, range=(3, 7), extended=True, bounds=BOUNDS
+        MANY, density, START, range=(3, 7), extended=True, bounds=BOUNDS
     ),
     "histogram": lambda: muhat.binned(np.histogram(EVENTS, 8, (3, 7)), SHAPES, START),
     "histogram function": lambda: muhat.binned(
-        np.histogram(EVENTS, 8, (3, 7)), density, START, extended=True, bounds=BOUNDS
+        np.histogram(MANY, BINS, (3, 7)), density, START, extended=True, bounds=BOUNDS
     ),
     "weighted": lambda: muhat.unbinned(
         EVENTS, SHAPES, START, range=(3, 7), weights=np.resize([0.7, 1.3], 125)
@@ -161,7 +166,7 @@ def bayes_factor(model, s, error):
 METHODS = {
     "scan": scan,
     "profile": width(),
-    "feldman-cousins": width(method="feldman-cousins", **TOYS),
+    "feldman-cousins": width(method="feldman-cousins", **TOYS | {"toys": 300}),
     "feldman-cousins-asymptotic": width(method="feldman-cousins-asymptotic"),
     "limit": upper(seed=1, precision=0.1, workers=1),
     "hypotest": tail(seed=1, precision=0.2, workers=1),
@@ -180,15 +185,21 @@ METHODS = {
     "significance-toys": excess(method="toys", toys=400, seed=1, workers=1),
 }
 NEEDS_TOYS = {"feldman-cousins", "cls-toys", "hypotest-toys", "significance-toys"}
-NEEDS_ASIMOV = {"cls-asymptotic", "hypotest-asymptotic", "feldman-cousins-asymptotic"}
+# Toys for a limit or a test are placed with the help of the Asimov data.
+NEEDS_ASIMOV = {"limit", "clsb", "pcl", "feldman-cousins-asymptotic"} | {
+    method for method in METHODS if method.startswith(("cls", "hypotest"))
+}
 
 
 def refusal(kind, method):
     if kind == "weighted" and method in NEEDS_TOYS:
         return "Toys of weighted events"
-    if kind == "bare custom" and method in NEEDS_TOYS | NEEDS_ASIMOV:
-        return "custom likelihood"
-    return None
+    if kind in ("bare custom", "custom with toys") and method in NEEDS_ASIMOV:
+        return "needs the expected data"
+    if kind in ("bare custom", "custom with Asimov data") and method in NEEDS_TOYS:
+        return "needs toys"
+    # Without either piece, nothing can show that the formula holds.
+    return "needs toys" if (kind, method) == ("bare custom", "significance") else None
 
 
 @cache
@@ -212,16 +223,37 @@ def test_a_method_on_a_kind_of_model(kind, method):
 @pytest.mark.parametrize("kind", KINDS)
 def test_goodness_of_fit_needs_bins_or_points(kind):
     model = fitted(kind)[0]
-    if kind not in ("histogram", "least squares"):
+    if kind not in (*BINNED, "histogram", "histogram function", "least squares"):
         with pytest.raises(muhat.InputError, match="saturated model exists only"):
             muhat.goodness_of_fit(model)
         return
+    if kind == "counting":
+        with pytest.raises(muhat.InferenceError, match="nothing is left to test"):
+            muhat.goodness_of_fit(model)
+        return
     found, fit = muhat.goodness_of_fit(model, **TOYS), muhat.fit(model)
-    if kind == "histogram":
-        counts, edges = np.histogram(EVENTS, 8, (3, 7))
-        means = fit.values["s"] * np.diff(stats.norm.cdf(edges, 5, 0.3)) + fit.values["b"] / 8
-        expected = 2 * special.kl_div(counts, means).sum(), 6
-    else:
+    if kind in BINNED:
+        # The signal takes up the first bin, which leaves the second against its constraint.
+        expected = 10**2 / (400 + 8**2), 1
+        assert (found.deviance, found.dof) == pytest.approx(expected, abs=0.01)
+        return
+    if kind == "least squares":
         expected = fit.chi2, fit.dof
+    else:
+        counts, edges = np.histogram(
+            *((EVENTS, 8) if kind == "histogram" else (MANY, BINS)), (3, 7)
+        )
+        means = np.diff(
+            fit.values["s"] * stats.norm.cdf(edges, 5, 0.3) + fit.values["b"] * edges / 4
+        )
+        expected = 2 * special.kl_div(counts, means).sum(), len(counts) - 2
     assert (found.deviance, found.dof) == pytest.approx(expected, abs=1e-6)
     assert found.p_value == pytest.approx(stats.chi2.sf(*expected), abs=0.15)
+
+
+@pytest.mark.parametrize("kind", ["shapes", "least squares", "joint"])
+def test_saving_and_editing_say_what_to_do_instead(kind, tmp_path):
+    with pytest.raises(muhat.InputError, match="YAML, of the kind unbinned"):
+        muhat.save(fitted(kind)[0], file=tmp_path / "model.json")
+    with pytest.raises(muhat.InputError, match="again with other fixed="):
+        muhat.edit(fitted(kind)[0], fix="b")

@@ -296,3 +296,15 @@ def test_bad_input(change, message):
     arguments = {"events": TIMES, "density": decay, "start": {"tau": 1}, "range": (0, 20)}
     with pytest.raises(muhat.InputError, match=message):
         muhat.unbinned(**arguments | change)
+
+
+def test_models_of_the_same_shapes_do_not_disturb_each_other():
+    decay = Shape("exponential", slope="slope")
+    samples = [np.random.default_rng(seed).exponential(seed, 200) for seed in (1, 2)]
+    models = [muhat.unbinned(times, decay, range=(0, 100)) for times in samples]
+    for model, times in 2 * [*zip(models, samples, strict=True)]:
+        assert muhat.fit(model).values["slope"] == pytest.approx(-1 / times.mean(), rel=1e-5)
+    joint = muhat.fit(muhat.combine(models))
+    assert joint.values["slope"] == pytest.approx(-1 / np.mean(samples), rel=1e-5)
+    with pytest.raises(AttributeError, match="new one"):
+        decay.events = "n"

@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from muhat.core.errors import InputError
@@ -34,11 +35,14 @@ def replacing(path: PathLike) -> Iterator[Path]:
     scratch = target.with_name(f".{secrets.token_hex(4)}.{Path(path).name}")
     try:
         yield scratch
+        with suppress(OSError):  # a new file, or a disk without permissions
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
         raise InputError(f"{path}: Cannot write the file: {error.strerror}.") from None
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -12,7 +12,14 @@ from muhat.core.files import PathLike, read_text
 from muhat.core.model import Model
 from muhat.formats.root_files import RootFiles
 from muhat.formats.schema import Record
-from muhat.formats.yaml_schema import BinnedFile, ChannelEntry, JointFile, ShapeEntry, TemplateEntry
+from muhat.formats.yaml_schema import (
+    BinnedFile,
+    ChannelEntry,
+    JointFile,
+    ShapeEntry,
+    TemplateEntry,
+    at_mass,
+)
 from muhat.formats.yaml_text import YamlDocument
 from muhat.models.binned.builder import Builder
 from muhat.models.binned.model import BinnedModel
@@ -136,7 +143,8 @@ class _Templates:
         errors: Any = entry.errors
         edges = None
         if entry.histogram is not None:
-            path, _, name = self._filled(entry.histogram, channel, sample, mass).rpartition(":")
+            address = at_mass(entry.histogram, mass).replace("$CHANNEL", channel)
+            path, _, name = address.replace("$SAMPLE", sample).rpartition(":")
             if not path:
                 raise InputError(f"A histogram is written FILE:NAME, not {entry.histogram!r}.")
             found = self._root_files.histogram(self._folder / path.strip(), name.strip())
@@ -148,13 +156,6 @@ class _Templates:
         scale *= entry.scale
         errors = None if errors is None else np.multiply(errors, abs(scale))
         return Template(np.multiply(values, scale), errors, edges)
-
-    def _filled(self, text: str, channel: str, sample: str, mass: float | None) -> str:
-        if "$MASS" in text:
-            if mass is None:
-                raise InputError(f"{text!r} needs a mass.")
-            text = text.replace("$MASS", f"{mass:.12g}")
-        return text.replace("$CHANNEL", channel).replace("$SAMPLE", sample)
 
     @staticmethod
     def _require_one_source(entry: TemplateEntry) -> None:

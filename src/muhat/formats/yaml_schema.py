@@ -6,8 +6,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from muhat.core.errors import InputError
 from muhat.formats.schema import Item, Items, Record
 from muhat.models.binned.description import Scheme
+
+
+def at_mass(entry: Any, mass: float | None) -> Any:
+    """The entry, or each of a list, with $MASS filled in."""
+    if isinstance(entry, list):
+        return [at_mass(item, mass) for item in entry]
+    if not (isinstance(entry, str) and "$MASS" in entry):
+        return entry
+    if mass is None:
+        raise InputError(f"{entry!r} needs a mass.")
+    return entry.replace("$MASS", f"{mass:.12g}")
 
 
 def _as_list(entry: Any) -> Any:
@@ -121,7 +133,7 @@ Named = Annotated[dict[str, Item], BeforeValidator(lambda entry: entry or {})]
 
 class BinnedFile(Record):
     version: Literal["1"] = "1"
-    kind: Literal["binned"] = "binned"
+    kind: str = "binned"
     poi: Several[str] = ["mu"]
     mass: Number | None = None
     channels: dict[str, ChannelEntry]

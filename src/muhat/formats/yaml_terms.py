@@ -26,6 +26,7 @@ from muhat.formats.yaml_schema import (
     ParameterEntry,
     Section,
     Several,
+    at_mass,
 )
 from muhat.formats.yaml_text import YamlDocument
 from muhat.models.binned.templates import Template
@@ -180,27 +181,17 @@ def _histogram(entry: Any, folder: Path) -> Any:
     return Template(found.values, np.sqrt(found.variances), found.edges)
 
 
-def _at_mass(entry: Any, mass: float | None) -> Any:
-    if isinstance(entry, list):
-        return [_at_mass(item, mass) for item in entry]
-    if not (isinstance(entry, str) and "$MASS" in entry):
-        return entry
-    if mass is None:
-        raise InputError(f"{entry!r} needs a mass.")
-    return entry.replace("$MASS", f"{mass:.12g}")
-
-
 def _density(file: DensityFile, document: YamlDocument, folder: Path, mass: float | None) -> Any:
     if bool(file.shapes) == (file.density is not None):
         raise InputError("Give either shapes or a density.")
     mass, shapes = file.mass if mass is None else mass, []
     for index, entry in enumerate(file.shapes):
         with document.at("shapes", index):
-            given = {key: _at_mass(v, mass) for key, v in vars(entry).items() if v is not None}
+            given = {key: at_mass(v, mass) for key, v in vars(entry).items() if v is not None}
             if "contents" in given:
                 given["contents"] = _histogram(given["contents"], folder)
             shapes.append(Shape(**given))
-    return shapes or _at_mass(file.density, mass)
+    return shapes or at_mass(file.density, mass)
 
 
 def _extended(file: DensityFile) -> bool | str | None:
@@ -237,7 +228,7 @@ def read_least_squares(document: YamlDocument, folder: Path, mass: float | None)
         errors = file.covariance if file.yerr is None else file.yerr
         data = _columns(file, folder, {"x": file.x, "y": file.y, "yerr": errors})
     return least_squares(
-        function=_at_mass(file.function, mass), loss=file.loss, **data, **_options(file)
+        function=at_mass(file.function, mass), loss=file.loss, **data, **_options(file)
     )
 
 
@@ -253,7 +244,7 @@ class _Summed:
 
 def read_custom(document: YamlDocument, folder: Path, mass: float | None) -> Model:
     file = document.validated(CustomFile)
-    options, text = _options(file), _at_mass(file.nll, mass)
+    options, text = _options(file), at_mass(file.nll, mass)
     with document.at("nll"):
         others = [name for name in names_in(text) if name not in file.parameters and file.table]
         columns = _columns(file, folder, {name: name for name in others})

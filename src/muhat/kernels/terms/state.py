@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.constraints import Constraints
+from muhat.kernels.pinned import Pinned
 from muhat.kernels.primitives import Probes
 from muhat.kernels.tape import Tape
 
@@ -52,7 +53,7 @@ class Chunk(NamedTuple):
     whole: Ints  # one number: how much of the chunk holds a whole sample's scores, or 0
 
 
-class Mixture(NamedTuple):
+class Mixture(Pinned):
     tape: Tape
     components: Ints  # (kind, first slot, last slot + 1, first of its table, last + 1)
     registers: Ints  # each slot's
@@ -82,13 +83,13 @@ class Peaks(NamedTuple):
     strength: float  # multiplies the mixture's −ln L
 
 
-class MixtureState(NamedTuple):
+class MixtureState(Pinned):
     mixture: Mixture
     peaks: Peaks
     frame: Frame
 
 
-class CallbackState(NamedTuple):
+class CallbackState(Pinned):
     function: int  # the address of a C function without arguments
     request: Ints  # what is asked, whether that failed, and the restarts, then the probes found
     numbers: Floats  # the softness or the margin, the value, and whether the softness mattered

@@ -130,7 +130,8 @@ class CustomTerm(Term):
         if self._pieces.asimov is None:
             raise InferenceError(
                 "This needs the expected data, which the custom likelihood does not give. Pass "
-                "data= and asimov= to muhat.custom, or use a profile interval, toys or a posterior."
+                "data= and asimov= to muhat.custom, or use the method bayes or a profile interval. "
+                "With draw=, Feldman-Cousins intervals and significances work too."
             )
         return self._packed("The result of asimov", self._pieces.asimov(x))
 
@@ -157,7 +158,7 @@ def custom(
 
     gradient: takes the same arguments, and returns the slopes by name or in the order of `start`.
     draw: draw(generator, a, b, ...) returns random data, for toys. Their length may vary.
-    asimov: asimov(a, b, ...) returns the expected data, for asymptotic limits.
+    asimov: asimov(a, b, ...) returns the expected data, for frequentist limits and tests.
     Further options are `bounds`, `fixed`, `constraints` and `poi`.
     """
     if data is None and (draw or asimov):

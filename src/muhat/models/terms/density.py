@@ -54,9 +54,16 @@ class DensityTerm(SampleTerm):
         self._depth_scale = float(np.ptp(sample.span())) * self._events_per_unit()
         with np.errstate(all="ignore"):
             self._base = self._integrator.first_grid(parameters.start)
-            if not math.isfinite(self.evaluate(parameters.start, self.data, 0.0).value):
+            first = self.evaluate(parameters.start, self.data, 0.0)
+            if not math.isfinite(first.value):
                 raise InputError(self._fault_at_start())
+        self._first_gradient = first.gradient
         self._slopes.settle()
+
+    def affected_by(self, index: int) -> bool:
+        # A slope that is only rounding moves −ln L by far less than this over a step.
+        change = self._first_gradient[index] * (abs(self.parameters.start[index]) or 1)
+        return abs(change) > 1 or super().affected_by(index)
 
     def _call(self, x: Floats, points: Floats) -> Floats:
         values = self._function(x, points)
@@ -124,7 +131,7 @@ class DensityTerm(SampleTerm):
         self, x: Floats, data: Floats, found: _Prediction, softness: float
     ) -> tuple[float, Ints]:
         """The value with the price of a negative density, and the nodes at which it is negative."""
-        value, negative = self._nll(x, data, found), np.flatnonzero(found.on_grid < 0)
+        value, negative = self._nll(x, data, found), (found.on_grid < 0).nonzero()[0]
         if len(negative) and value < math.inf:
             depths = self._depths(x, found, negative)
             if softness > 0:

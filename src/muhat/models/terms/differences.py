@@ -120,14 +120,13 @@ def hessian_from_gradients(
     gradient: Callable[[Floats], Floats], x: Floats, here: Floats, steps: Floats, upper: Floats
 ) -> Floats:
     """`here` is the gradient at x. A step goes backwards from a bound or an undefined point."""
-    rows = np.zeros((len(x), len(x)))
-    for k, step in enumerate(np.where(x + steps > upper, -steps, steps)):
-        for signed in (step, -step):
-            moved = x.copy()
-            moved[k] += signed
-            rows[k] = (gradient(moved) - here) / (moved[k] - x[k])
-            if np.isfinite(rows[k]).all():
-                break
+    ahead = x + np.where(x + steps > upper, -steps, steps)
+    steps, points = ahead - x, x + np.diag(ahead - x)
+    rows = (np.array([gradient(point) for point in points]) - here) / steps[:, None]
+    if not np.isfinite(rows).all():
+        for k in np.flatnonzero(~np.isfinite(rows).all(axis=1)):
+            points[k, k] = x[k] - steps[k]
+            rows[k] = (gradient(points[k]) - here) / (points[k, k] - x[k])
     return (rows + rows.T) / 2
 
 

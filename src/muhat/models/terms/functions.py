@@ -32,10 +32,10 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "-": operator.sub,
     "*": operator.mul,
     "/": np.divide,
-    "<": np.less,
-    ">": np.greater,
-    "<=": np.less_equal,
-    ">=": np.greater_equal,
+    "<": lambda a, b: 1.0 * (a < b),
+    ">": lambda a, b: 1.0 * (a > b),
+    "<=": lambda a, b: 1.0 * (a <= b),
+    ">=": lambda a, b: 1.0 * (a >= b),
 }
 
 
@@ -55,20 +55,20 @@ class Formula:
         stack: list[Any] = []
         for kind, value, arity in self._steps:
             if kind == "operation":
-                stack[-arity:] = [1.0 * _OPERATIONS[str(value)](*stack[-arity:])]
+                stack[-arity:] = [_OPERATIONS[str(value)](*stack[-arity:])]
             else:
                 stack.append(value if kind == "number" else values[str(value)])
         return stack[0]
 
 
 class Named:
-    """Calls function(*leading, name=value, ...), or by position if it takes no such names."""
+    """Calls function(*leading, name=value, ...), or by position where that means the same."""
 
     def __init__(self, function: Any, names: Sequence[str], leading: int) -> None:
         if not callable(function):
             raise InputError(f"Expected a function or a formula, not {function!r:.60}.")
         self._function, self._names = function, tuple(names)
-        self._by_name = _takes_names(function, self._names, leading)
+        self._by_name = _needs_names(function, self._names, leading)
 
     def __call__(self, x: Floats, *leading: Any) -> Any:
         # NumPy's floats give infinity or NaN where Python's raise or turn complex.
@@ -77,7 +77,7 @@ class Named:
         return self._function(*leading, *x[: len(self._names)])
 
 
-def _takes_names(function: Any, names: tuple[str, ...], leading: int) -> bool:
+def _needs_names(function: Any, names: tuple[str, ...], leading: int) -> bool:
     try:
         signature = inspect.signature(function)
     except ValueError:
@@ -91,7 +91,14 @@ def _takes_names(function: Any, names: tuple[str, ...], leading: int) -> bool:
         raise InputError(
             f"The function takes {signature}, but the parameters are {', '.join(names)}: {error}."
         ) from None
-    return True
+    own = list(signature.parameters.values())[leading : leading + len(names)]
+    in_order = tuple(p.name for p in own if p.kind is p.POSITIONAL_OR_KEYWORD) == names
+    # A decorator may show the signature of a function that it calls by name.
+    return not in_order or hasattr(function, "__signature__") or _is_decorated(function)
+
+
+def _is_decorated(function: Any) -> bool:
+    return inspect.isfunction(function) and hasattr(function, "__wrapped__")
 
 
 def as_curve(function: Any, names: Sequence[str]) -> Named:

@@ -4,99 +4,47 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from muhat.core.arrays import Flags, Floats, Ints
+from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.formula import names_in
 from muhat.core.model import Effort
 from muhat.core.parameters import Parameters
-from muhat.kernels.lanes import LANES, aligned
 from muhat.kernels.primitives import Probes
 from muhat.kernels.terms import state as kinds
 from muhat.kernels.terms.mixture import densities_at, mixture_at, trace_panels
 from muhat.kernels.terms.mixture_model import peak_probes
-from muhat.kernels.terms.state import CHUNK, Chunk, Frame, Mixture, MixtureState, Peaks, Quadrature
+from muhat.kernels.terms.state import Frame, MixtureState, Peaks
 from muhat.models.compiled import owned
-from muhat.models.tape import Recorder
 from muhat.models.terms.differences import hessian_from_gradients
-from muhat.models.terms.samples import DRIVEN_TO_ZERO, RULE, Sample, SampleTerm
+from muhat.models.terms.programs import Extent, Program, integers, shared_program
+from muhat.models.terms.samples import DRIVEN_TO_ZERO, Sample, SampleTerm
 from muhat.models.terms.shapes import Shape, sizes_of
-from muhat.models.terms.term import Evaluation, PerThread
+from muhat.models.terms.term import Evaluation
 
-# Denser towards the ends, where a polynomial swings most.
-_GUARDS = np.append(0.5 - 0.5 * np.cos(np.linspace(0, np.pi, 120)), np.zeros(LANES))
 _HESSIAN_STEP = 1e-5  # in standard deviations
 
 
 class MixtureTerm(SampleTerm):
     def __init__(self, sample: Sample, shapes: Sequence[Shape], parameters: Parameters) -> None:
-        sizes, extended = sizes_of(shapes)
-        super().__init__(sample, parameters, extended)
-        self.shapes, self._scratch = tuple(shapes), PerThread()
-        registers: list[int] = []
-        recorder, components, tables, used = Recorder(), [], [], 0
-        for shape, size in zip(shapes, sizes, strict=True):
-            tables.append(shape.table(sample.low, sample.high))
-            slots = (len(registers), len(registers) + 1 + len(shape.inputs))
-            components.append((shape.kind, *slots, used, used := used + len(tables[-1])))
-            registers += [
-                recorder.formula(value, parameters.index)
-                if isinstance(value, str)
-                else recorder.number(value)
-                for value in (size, *(value for _, value in shape.inputs))
-            ]
-        slopes = [
-            (slot, p, slope)
-            for slot, register in enumerate(registers)
-            for p, slope in recorder.derivatives(register).items()
-        ]
-        self._tape, self._tables = recorder.tape(), np.concatenate(tables)
-        self._components, self._registers = _integers(components, 5), np.array(registers)
-        self._slopes = _integers(slopes, 3)
-        peaks, (low, high) = _integers(self._wandering_peaks(), 2), sample.span()
-        lower, upper = parameters.lower[peaks[:, 1]], parameters.upper[peaks[:, 1]]
-        spans = np.column_stack([np.maximum(lower, low), np.minimum(upper, high)])
-        self._peaks, self.has_rivals = Peaks(peaks, spans, self.strength), len(peaks) > 0
-
-    def _new_mixture(self) -> Mixture:
-        slots, count, sample = len(self._registers), len(self.shapes), self.sample
-        low, high = sample.span()
-        trail = np.empty(2 * kinds.MAX_PANELS + len(self._tables) + 2)
-        (nodes, exponent), (panel, sums) = np.zeros((2, LANES)), np.zeros((2, slots, LANES))
-        quadrature = Quadrature(RULE.ravel(), nodes, exponent, panel, sums, trail)
-        rows = aligned(4 + count + slots, CHUNK)
-        chunk = Chunk(
-            rows[0],
-            rows[1],
-            rows[2],
-            rows[3],
-            rows[4 : 4 + count],
-            rows[4 + count :],
-            np.zeros(1, np.int64),
-        )
-        inputs, log_slopes, gradient = np.zeros((3, slots))
-        return Mixture(
-            self._tape._replace(registers=self._tape.registers.copy()),
-            self._components, self._registers, self._slopes,
-            np.array(sorted(set(self._slopes[:, 0].tolist())), dtype=np.int64),
-            self._tables, sample.low, sample.high,
-            np.zeros(0) if sample.edges is None else owned(sample.edges), self.extended,
-            low + (high - low) * _GUARDS, (high - low) * self._events_per_unit(),
-            inputs, log_slopes, gradient, np.zeros((slots, slots)), np.zeros(count),
-            quadrature, chunk,
-        )  # fmt: skip
-
-    def _mixture(self) -> Mixture:
-        if not hasattr(self._scratch, "mixture"):
-            self._scratch.mixture = self._new_mixture()
-        mixture: Mixture = self._scratch.mixture
-        return mixture
+        super().__init__(sample, parameters, sizes_of(shapes)[1])
+        self.shapes, (low, high) = tuple(shapes), sample.span()
+        extent = Extent(sample.low, sample.high, (low, high), self._events_per_unit())
+        if sample.edges is None:
+            self._program = shared_program(self.shapes, tuple(parameters.labels), extent)
+        else:
+            self._program = Program(shapes, parameters.labels, extent, sample.edges)
+        peaks = self._wandering_peaks()
+        bounds = (parameters.flat[p][1:3] for _, p in peaks)
+        spans = np.array([(max(lower, low), min(upper, high)) for lower, upper in bounds])
+        self._peaks = Peaks(integers(peaks, 2), spans.reshape(-1, 2), self.strength)
+        self.has_rivals = bool(peaks)
 
     def compiled_state(self, frame: Frame) -> MixtureState:
-        return MixtureState(self._mixture(), self._peaks, frame)
+        return MixtureState(self._program.mixture(), self._peaks, frame)
 
     def suggest(self, x: Floats, data: Floats, skip: Flags, effort: Effort, probes: Probes) -> int:
         self._run(x, owned(data), 0.0, True)
-        return peak_probes(self._mixture(), self._peaks, owned(x), skip, effort, probes)
+        return peak_probes(self._program.mixture(), self._peaks, owned(x), skip, effort, probes)
 
     def _wandering_peaks(self) -> list[tuple[int, int]]:
         """The peaks on a background whose position is a parameter without a constraint.
@@ -125,7 +73,7 @@ class MixtureTerm(SampleTerm):
         except InferenceError as error:
             raise InputError(f"{error} Check the start values.") from None
         if all(shape.contents is not None for shape in self.shapes):
-            mixture, sample = self._mixture(), self.sample
+            mixture, sample = self._program.mixture(), self.sample
             points = sample.events if sample.edges is None else None
             parts = self.parts(self.parameters.start + 0.1 * (self.parameters.start == 0), points)
             seen = True if sample.weights is None else sample.weights != 0
@@ -134,11 +82,13 @@ class MixtureTerm(SampleTerm):
                 raise InputError(f"Events were observed at {where:g}, where every shape is zero.")
 
     def affected_by(self, index: int) -> bool:
-        return index in self._slopes[:, 1]
+        return index in self._program.acting
 
     def _run(self, x: Floats, data: Floats, softness: float, curved: bool) -> Evaluation:
         gradient, curvature = np.empty(len(x)), np.zeros((len(x) * curved, len(x)))
-        value, soft = mixture_at(self._mixture(), data, owned(x), softness, gradient, curvature)
+        value, soft = mixture_at(
+            self._program.mixture(), data, owned(x), softness, gradient, curvature
+        )
         return Evaluation(value, gradient, lambda: curvature, soft)
 
     def value(self, x: Floats, data: Floats) -> float:
@@ -164,7 +114,7 @@ class MixtureTerm(SampleTerm):
 
     def parts(self, x: Floats, points: Floats | None) -> Floats:
         """A row for each shape: its density at the points, or without them its bin integrals."""
-        mixture = self._mixture()
+        mixture = self._program.mixture()
         where = mixture.edges[1:] if points is None else owned(points)
         parts = np.empty((len(self.shapes), len(where)))
         if not densities_at(mixture, owned(x), where, points is None, parts):
@@ -178,7 +128,7 @@ class MixtureTerm(SampleTerm):
         return self.parts(x, None).sum(axis=0)
 
     def panels(self, x: Floats) -> Floats:
-        mixture = self._mixture()
+        mixture = self._program.mixture()
         self.parts(x, np.zeros(0))
         trail, shapes = mixture.quadrature.trail, range(len(self.shapes))
         edges = [trail[: trace_panels(mixture, c)].copy() for c in shapes]
@@ -188,7 +138,3 @@ class MixtureTerm(SampleTerm):
         if self._run(x, self._packed(np.zeros(0), None), 1.0, False).soft:
             return (DRIVEN_TO_ZERO,)
         return ()
-
-
-def _integers(rows: Sequence[tuple[int, ...]], width: int) -> Ints:
-    return np.array(rows, dtype=np.int64).reshape(-1, width)

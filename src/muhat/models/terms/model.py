@@ -69,7 +69,7 @@ class TermModel(CompiledModel):
 
     def _places(self, part: Part) -> Ints:
         slices = (self.parameters.where(part.names[name]) for name in part.term.parameters)
-        return np.concatenate([self._everything[where] for where in slices])
+        return np.array([p for where in slices for p in range(where.start, where.stop)])
 
     def _with_own_constraints(self) -> Parameters:
         """The parameters without the constraints that a term already includes."""
@@ -113,6 +113,8 @@ class TermModel(CompiledModel):
         return Evaluation(value, gradient, curvature, any(part.soft for part in found))
 
     def _summed(self, matrices: list[Floats], power: int = 1) -> Floats:
+        if len(matrices) == 1:
+            return self.terms[0].strength ** power * matrices[0]
         total = np.zeros((len(self.parameters),) * 2)
         for term, places, matrix in zip(self.terms, self.places, matrices, strict=True):
             total[places[:, None], places] += term.strength**power * matrix
@@ -120,6 +122,8 @@ class TermModel(CompiledModel):
 
     def _with_constraints(self, matrix: Floats, x: Floats, data: Floats) -> Floats:
         terms = self.constraints
+        if not (terms.below.any() or terms.rate.any()):
+            return matrix
         matrix[terms.correlated[:, None], terms.correlated] += terms.whitening.T @ terms.whitening
         return matrix + np.diag(terms.curvature(x, data[: len(x)]))
 
@@ -151,13 +155,11 @@ class TermModel(CompiledModel):
         self, minima: Minima, start: Floats, datasets: Floats, region: Region, effort: Effort
     ) -> Minima:
         """From a poor start, one step can remove a peak for good. Then come down with more care."""
-        found, start = (
-            minima.points[0],
-            np.where(region.free, np.clip(start, *region.bounds), start),
-        )
-        stopped = region.free & (found == region.bounds).any(axis=0) & (found != start)
+        found, (lower, upper) = minima.points[0], region.bounds
+        start = np.where(region.free, np.minimum(np.maximum(start, lower), upper), start)
+        stopped = ((found == lower) | (found == upper)) & (found != start)
         terms = self.split(datasets[0])
-        if region.free.sum() < 2 or not (
+        if np.count_nonzero(region.free) < 2 or not (
             stopped.any()
             or not minima.converged[0]
             or any(term.may_be_lost(start[p], found[p], own) for term, p, own in terms)
@@ -218,9 +220,9 @@ class TermModel(CompiledModel):
     def affected_by(self, index: int) -> bool:
         with np.errstate(all="ignore"):
             return any(
-                term.affected_by(int(own))
+                place == index and term.affected_by(own)
                 for term, places in zip(self.terms, self.places, strict=True)
-                for own in np.flatnonzero(places == index)
+                for own, place in enumerate(places.tolist())
             )
 
     def asimov(self, x: Floats) -> Floats:

@@ -34,23 +34,28 @@ class Integrator:
     def __init__(self, call: Callable[[Floats, Floats], Floats], sample: Sample) -> None:
         self._call, self.sample = call, sample
         self._tolerance = min(max(1e-5 / max(sample.total, 1), 1e-12), 1e-7)
+        self._open_ends = [end for end, x in ((0, sample.low), (-1, sample.high)) if math.isinf(x)]
+        self._landmarks = self._needed_edges()
+        self._fine = self._even_grid(_FINE)
 
     def fine_integral(self, x: Floats) -> float:
-        return self._integral_on(x, self._even_edges(_FINE))[1]
+        return self._integral_on(x, self._fine)[1]
 
-    def _even_edges(self, count: int) -> Floats:
+    def _even_grid(self, count: int) -> Grid:
+        return _grid(np.union1d(np.linspace(*self.sample.span(), count + 1), self._landmarks))
+
+    def _needed_edges(self) -> Floats:
         sample, (low, high) = self.sample, self.sample.span()
         some = np.sort(sample.events[:: max(len(sample.events) // 1000, 1)])
-        parts = [np.linspace(low, high, count + 1), some[len(some) // 8 :: len(some) // 4 + 1]]
+        parts = [some[len(some) // 8 :: len(some) // 4 + 1]]
         # A thin panel at each end shows where the function turns negative there.
         parts.append(low + (high - low) * np.array([1e-3, 1 - 1e-3]))
         parts += [] if sample.edges is None else [sample.edges]
         parts += [low - (high - low) * _OUTWARDS] * math.isinf(sample.low)
         parts += [high + (high - low) * _OUTWARDS] * math.isinf(sample.high)
-        return np.unique(np.concatenate(parts))
+        return np.concatenate(parts)
 
-    def _integral_on(self, x: Floats, edges: Floats) -> tuple[Grid, float]:
-        grid = _grid(edges)
+    def _integral_on(self, x: Floats, grid: Grid) -> tuple[Grid, float]:
         grid, values = self.refined(x, grid, self._call(x, grid.nodes))
         return grid, float(values @ grid.weights)
 
@@ -58,7 +63,7 @@ class Integrator:
         """The coarsest grid that misses nothing which a fine one sees."""
         fine = self.fine_integral(x)
         for count in (8, 32, 128, _FINE):
-            grid, integral = self._integral_on(x, self._even_edges(count))
+            grid, integral = self._integral_on(x, self._even_grid(count))
             if not abs(integral - fine) > 10 * self._tolerance * abs(fine):
                 break
         return grid
@@ -69,12 +74,13 @@ class Integrator:
         for _ in range(_MAX_SPLITS):
             masses = (values * grid.weights).reshape(-1, NODES)
             errors, integral = np.abs(masses @ _ROUGHNESS).sum(axis=1), abs(masses.sum())
-            rough = errors > self._tolerance * integral
-            if not rough.any() or len(grid.edges) > most:
+            worst, allowed = errors.max(), self._tolerance * integral
+            if not worst > allowed or len(grid.edges) > most:
                 break
+            rough = errors > allowed
             middles = (grid.edges[:-1][rough] + grid.edges[1:][rough]) / 2
             grid = _grid(np.union1d(grid.edges, middles))
             values = self._call(x, grid.nodes)
-        ends = masses[[0, -1]].sum(axis=1)[np.isinf([self.sample.low, self.sample.high])]
-        failed = errors.max() > 1e-5 * integral or (np.abs(ends) > 1e-7 * integral).any()
+        diverges = any(abs(masses[end].sum()) > 1e-7 * integral for end in self._open_ends)
+        failed = diverges or worst > 1e-5 * integral
         return grid, values * np.nan if failed else values

@@ -67,11 +67,17 @@ class Shape:
                 require_choice("argument", key, keys)
             self.events = None if events is None else _checked("events", events)
             self.fraction = None if fraction is None else _checked("fraction", fraction)
-            self.contents = None
+            self.inputs: tuple[tuple[str, Input], ...]
+            self.contents: tuple[Floats, Floats] | None
             if self.kind == kinds.HISTOGRAM:
-                self.contents, self.inputs = _histogram(arguments), []
+                self.contents, self.inputs = _histogram(arguments), ()
             else:
-                self.inputs = self._inputs(keys, arguments)
+                self.contents, self.inputs = None, tuple(self._inputs(keys, arguments))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise AttributeError("A Shape cannot be changed. Make a new one.")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         given = [("events", self.events), ("fraction", self.fraction), *self.inputs]

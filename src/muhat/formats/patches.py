@@ -38,7 +38,7 @@ class Patchset:
 
     def verify(self, workspace: Any, ignore_digest: bool) -> tuple[str, ...]:
         """Refuse a workspace that the patches were not made for, or else return a warning."""
-        text = json.dumps(workspace, sort_keys=True, ensure_ascii=False).encode()
+        text = json.dumps(workspace, sort_keys=True, ensure_ascii=False).encode(errors="replace")
         for algorithm, digest in self.digests.items():
             if algorithm not in ("md5", "sha256"):
                 raise unknown("digest", algorithm, ("md5", "sha256"))

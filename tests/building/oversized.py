@@ -15,6 +15,7 @@ import numpy as np
 import muhat
 from muhat import Shape
 from muhat.formats import root_files
+from muhat.models import tape
 from muhat.models.binned import size
 
 MEMORY, SECONDS = 3 * 2**30, 15
@@ -119,14 +120,15 @@ def joint(copies, bins):
     return load("j.yaml", {"kind": "joint", "models": dict.fromkeys(range(copies), "w.json")})
 
 
-def built(formula="mu", value=1.0, channels=1, bins=1):
+def built(formula="mu", value=1.0, channels=1, bins=1, extra=0):
     builder = muhat.Builder()
     for c in range(channels):
         builder.channel(
             f"c{c}", observed=[1] * bins, samples={"s": [value] * bins, "b": [1] * bins}
         )
     builder.formula(formula, samples="s")
-    builder.parameter("mu", start=1)
+    for name in ["mu", *(f"a{i}" for i in range(extra))]:
+        builder.parameter(name, start=1)
     return builder.build()
 
 
@@ -201,13 +203,17 @@ CASES = {
         lambda: muhat.load(workspace([sample(bins=10**5)], [sample(f"s{i}") for i in range(2001)])),
     ),
     "bins times parameters": (
-        "bins times shared",
+        "times shared ones",
         lambda: muhat.load(
             workspace([sample("s", 10**5, [(f"k{i}", "normfactor") for i in range(2001)])])
         ),
     ),
     "doubling patch": ("copies more", lambda: patch(*[copying("/channels", "/channels/-")] * 99)),
     "nested patch": ("does not apply", lambda: patch(NESTED, copying("/x", "/y"))),
+    "long product": (
+        "steps",
+        lambda: built("mu*" + "*".join(f"(1+a{i})" for i in range(400)), extra=400),
+    ),
     "long formula": ("200,000 characters", lambda: built("mu+" * 10**5 + "1")),
     "nested brackets": ("nests deeper", lambda: built("(" * 10**5)),
     "nested signs": ("nests deeper", lambda: built("-" * 10**5 + "mu")),
@@ -312,6 +318,7 @@ def attempt(case):
 if __name__ == "__main__":
     for budget in size.LIMITS.keys() - {"bins"}:
         size.LIMITS[budget] //= int(sys.argv[1])
+    tape.MAX_STEPS //= int(sys.argv[1])
     muhat.fit(built())  # so that no child has to compile
     for name in sys.argv[2:] or CASES:
         print(json.dumps([name, *attempt(CASES[name][1])]), flush=True)

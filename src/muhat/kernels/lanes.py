@@ -4,6 +4,7 @@ Real models have thousands of short loops, which LLVM does not vectorise. Writte
 `store` and ordinary arithmetic on lanes, they use whatever vector registers the processor has.
 """
 
+import math
 import operator
 from typing import Any
 
@@ -24,7 +25,7 @@ def padded(size: int) -> int:
 
 def aligned(*shape: int) -> Floats:
     """Zeros that start on a cache line, so that no lanes straddle two."""
-    size = int(np.prod(shape)) if len(shape) > 1 else shape[0]
+    size = math.prod(shape)
     memory = np.zeros(size + LANES)
     skip = -(memory.__array_interface__["data"][0] // 8) % LANES
     return memory[skip : skip + size].reshape(shape)

@@ -146,11 +146,3 @@ class ConstraintTerms:
                 mean, covariance, count, method="cholesky"
             )
         return points
-
-    def curvature(self, x: Floats, auxiliary: Floats) -> Floats:
-        """The second derivatives of the uncorrelated terms."""
-        result = np.zeros(len(x))
-        result[self.gaussian] = np.where(x > auxiliary, self.above, self.below)[self.gaussian] ** -2
-        counted = self.poisson[auxiliary[self.poisson] > 0]
-        result[counted] = auxiliary[counted] / x[counted] ** 2
-        return result

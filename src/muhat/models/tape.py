@@ -5,8 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from muhat.core.errors import InputError
 from muhat.core.formula import parse
 from muhat.kernels.tape import OPERATIONS, Tape
+
+MAX_STEPS = 2_000_000
 
 Step = tuple[str, float, int, int]
 _CODES = {name: code for code, name in enumerate(OPERATIONS)}
@@ -21,6 +24,7 @@ class Recorder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._known: dict[Step, int] = {}
+        self._slopes: dict[int, dict[int, int]] = {}
         self.zero, self.one = self.number(0.0), self.number(1.0)
 
     def tape(self) -> Tape:
@@ -30,6 +34,11 @@ class Recorder:
 
     def _record(self, step: Step) -> int:
         if step not in self._known:
+            if len(self.steps) == MAX_STEPS:
+                raise InputError(
+                    f"The formulas and their derivatives take more than the limit of {MAX_STEPS:,} "
+                    "steps. Write a long product as separate factors."
+                )
             self._known[step] = len(self.steps)
             self.steps.append(step)
         return self._known[step]
@@ -94,8 +103,8 @@ class Recorder:
 
     def derivatives(self, output: int) -> dict[int, int]:
         """The registers of ∂output/∂x by parameter, leaving out those that are always zero."""
-        slopes: dict[int, dict[int, int]] = {}
-        for register in self._inputs_of(output):
+        slopes = self._slopes
+        for register in self._underived_inputs(output):
             operation, a, b, c = self.steps[register]
             operands = (int(a), b, c)[: _ARITY.get(operation, 1)]
             slopes[register] = {int(a): self.one} if operation == "parameter" else {}
@@ -103,13 +112,15 @@ class Recorder:
                 changes = [slopes[operand].get(p, self.zero) for operand in operands]
                 if (slope := self._chain_rule(register, *changes)) != self.zero:
                     slopes[register][p] = slope
-        return slopes[output]
+        return dict(slopes[output])
 
-    def _inputs_of(self, output: int) -> list[int]:
-        found, waiting = {output}, [output]
+    def _underived_inputs(self, output: int) -> list[int]:
+        waiting = [] if output in self._slopes else [output]
+        found = set(waiting)
         while waiting:
             operation, a, b, c = self.steps[waiting.pop()]
-            fresh = set((int(a), b, c)[: _ARITY.get(operation, 1)]) - found
+            operands = (int(a), b, c)[: _ARITY.get(operation, 1)]
+            fresh = {each for each in operands if each not in self._slopes} - found
             found |= fresh
             waiting += fresh
         return sorted(found)

@@ -20,7 +20,7 @@ from muhat.models.constraints import ConstraintTerms
 from muhat.models.tape import Recorder
 
 MAX_SHARED = 10_000
-MAX_MATRIX_ENTRIES = 200_000_000
+MAX_CELLS, MAX_MATRIX_ENTRIES = 30_000_000, 100_000_000
 
 
 class Block(NamedTuple):
@@ -64,7 +64,7 @@ class Layout:
         self.bins: int = self.first_bins[-1]
         self.width = padded(self.bins)
         self.blocks = _placed(channels, self.first_bins)
-        _require_room("bins times samples", (self.blocks[-1].row + 1) * self.width)
+        _require_room("bins times samples", (self.blocks[-1].row + 1) * self.width, MAX_CELLS)
         self.extents = _table(
             (
                 (b.row * self.width + b.first_bin, b.first_bin, len(b.sample.nominal))
@@ -188,7 +188,8 @@ class Layout:
         self.local_bin = first[self.local]
         if len(self.shared) > MAX_SHARED:
             raise InputError(f"More than the limit of {MAX_SHARED} parameters act on several bins.")
-        _require_room("bins times shared parameters", len(self.shared) * max(size, self.width))
+        rows = max(size, self.width, len(self.blocks))
+        _require_room("bins, samples or parameters times shared ones", len(self.shared) * rows)
         crowd = np.bincount(self.local_bin, minlength=1).max()
         _require_room("per-bin parameters times the most in one bin", len(local) * crowd)
         column = np.empty(size, dtype=np.int64)
@@ -239,6 +240,6 @@ class Layout:
         )
 
 
-def _require_room(what: str, entries: int) -> None:
-    if entries > MAX_MATRIX_ENTRIES:
-        raise InputError(f"The model's {what} exceed the limit of {MAX_MATRIX_ENTRIES:,}.")
+def _require_room(what: str, entries: int, most: int | None = None) -> None:
+    if entries > (most := most or MAX_MATRIX_ENTRIES):
+        raise InputError(f"The model's {what} exceed the limit of {most:,}.")

@@ -187,7 +187,9 @@ class BinnedModel(CompiledModel):
         remarks = (f"The fit drives the total to zero in {self._bin_list(bins)}.",) if bins else ()
         memory = self._memory_at(x)
         yields = memory.cell_scale * memory.template
-        return remarks + (self._negative_sample(x, yields) if yields.min() < -_NOTABLE_YIELD else ())
+        return remarks + (
+            self._negative_sample(x, yields) if yields.min() < -_NOTABLE_YIELD else ()
+        )
 
     def _pushed_bins(self, x: Floats, data: Floats) -> list[int]:
         """The empty bins whose total the parameters have brought down to the wall at zero."""

@@ -10,6 +10,7 @@ from muhat.core.errors import InferenceError
 from muhat.core.hessian import Hessian
 from muhat.core.model import Effort, Minima, Region
 from muhat.core.parameters import Definitions, Parameters, components
+from muhat.kernels.constraints import add_constraint_curvature
 from muhat.kernels.lanes import padded
 from muhat.kernels.metric import Metric, new_metric
 from muhat.kernels.terms.state import Frame, MixtureState
@@ -125,7 +126,9 @@ class TermModel(CompiledModel):
         if not (terms.below.any() or terms.rate.any()):
             return matrix
         matrix[terms.correlated[:, None], terms.correlated] += terms.whitening.T @ terms.whitening
-        return matrix + np.diag(terms.curvature(x, data[: len(x)]))
+        on_data = self.state().frame.constraints._replace(auxiliary=data[: len(x)])
+        add_constraint_curvature(on_data, x, diagonal := np.zeros(len(x)))
+        return matrix + np.diag(diagonal)
 
     def new_state(self) -> Any:
         size = len(self.parameters)

@@ -14,9 +14,9 @@ HERE = Path(__file__).parent
 WIDTH = 760
 
 
-def draw(name: str, results: Result | list[Result]) -> None:
+def draw(name: str, results: Result | list[Result], **labels: str) -> None:
     """Small files, with a palette."""
-    overlay(results, file=(file := HERE / f"{name}.png"))
+    overlay(results, file=(file := HERE / f"{name}.png"), **labels)
     image = Image.open(file).convert("RGB")
     image.thumbnail((WIDTH, 2 * WIDTH), Image.Resampling.LANCZOS)
     image.quantize(128, Image.Quantize.FASTOCTREE).save(file, optimize=True)
@@ -62,7 +62,8 @@ draw("impacts", muhat.impacts(search, top=12))
 draw("limit", [muhat.limit(search, method=method, seed=1) for method in ("cls", "bayes")])
 draw("posterior", muhat.limit(count, method="bayes"))
 draw("toys", muhat.hypotest(search, 1.5, method="cls-toys", toys=5000, seed=1))
-draw("brazil", muhat.scan(resonance, range(106, 176, 2), method=["cls-asymptotic", "bayes"]))
+limits = muhat.scan(resonance, range(106, 176, 2), method=["cls-asymptotic", "bayes"], seed=1)
+draw("brazil", limits, xlabel="Mass [GeV]")
 draw("contours", muhat.scan(coupled, grid, method="cls-asymptotic"))
 draw("unbinned", muhat.fit(muhat.unbinned(events, shapes, {"m": 5, "w": 0.3}, range=(0, 10))))
 draw("belt", muhat.belt(background=3, cl=0.9, up_to=15))

@@ -105,7 +105,7 @@ def test_an_unbinned_plot_has_bins_of_a_round_width():
         ((-0.001, 0.5), "0.00 ± 0.50"),
         ((42673.2, 220, 1234), "42670 +1230 −220"),
         ((3.21e-9, 4.4e-10), "(3.21 ± 0.44)e−9"),
-        ((1.0094, 0), "1.01"),
+        ((1.9027, 0), "1.90"),
         ((0.5, 0.5, math.inf), "0.50 +inf −0.50"),
     ],
 )
@@ -185,6 +185,13 @@ def test_the_users_axes_are_used_and_their_figure_is_left_as_it_was():
     assert figure.get_size_inches().tolist() == [9, 4]
     assert left.get_position().bounds == place.bounds
     assert all(ax.get_position().x0 > place.x1 for ax in figure.axes[1:])
+
+
+def test_the_users_labels_reach_the_inner_panels_and_no_other_axes():
+    left, right = Figure().subplots(1, 2)
+    figure = muhat.fit(odd_model()).plot(right, channels=CHANNEL, xlabel="$m$ [GeV]", ylabel="N")
+    assert [ax.get_xlabel() for ax in figure.axes] == ["", "", "", "$m$ [GeV]"]
+    assert (left.get_ylabel(), right.get_ylabel()) == ("", "N")
 
 
 def test_only_a_figure_without_a_file_is_left_with_pyplot(tmp_path):

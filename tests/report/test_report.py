@@ -41,7 +41,7 @@ def test_the_page_shows_names_as_typed_and_needs_no_other_file(report, browser):
     links = each("[src], [href]", "e.src || e.getAttribute('href')")
     assert all(link.startswith(("data:", "#")) for link in links)
     assert each("html", "e.scrollWidth <= window.innerWidth") == [True]
-    limit = f"{report.results['limit (cls)'].observed:.3g}"
+    limit = f"{report.results['limit (cls)'].observed:#.3g}"
     assert limit in browser.find_element("id", "summary").text
     footer = browser.find_element("id", "reproduce").text
     assert "seed=7" in footer and muhat.__version__ in footer

@@ -67,11 +67,14 @@ def overlay(
     *,
     kind: str | None = None,
     file: PathLike | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
     **options: Any,
 ) -> Figure:
     """Draw on `ax` or a new figure, and save that to `file`.
 
     Several results are overlaid if they have a plot in common, and else drawn one below another.
+    `xlabel` goes below every panel that has numbers there, and `ylabel` beside the first.
     """
     jobs = _jobs([results] if isinstance(results, Result) else list(results), kind, options)
     if file is not None:
@@ -81,7 +84,7 @@ def overlay(
 
         with styled():
             ax = _only_axes(matplotlib.pyplot.figure())
-    figure = _draw(jobs, ax)
+    figure = _draw(jobs, ax, xlabel, ylabel)
     if file is not None:
         save(figure, file)
     return figure
@@ -115,11 +118,14 @@ def _only_axes(figure: Figure) -> Axes:
     return figure.add_subplot()
 
 
-def _draw(jobs: list[_Job], ax: Axes | None) -> Figure:
+def _draw(
+    jobs: list[_Job], ax: Axes | None, xlabel: str | None = None, ylabel: str | None = None
+) -> Figure:
     with styled():
         ax = _only_axes(Figure()) if ax is None else ax
         figure = ax.figure.figure  # The axes may belong to a subfigure.
         assert isinstance(figure, Figure)
+        others = set(figure.axes) - {ax}
         style_axes(ax)
         places = panels(ax, len(jobs)) if len(jobs) > 1 else [ax]
         grid, sizes = ax.get_gridspec(), []
@@ -127,6 +133,11 @@ def _draw(jobs: list[_Job], ax: Axes | None) -> Figure:
             resize(ax, *FIGURE_SIZE)
             job(place)
             sizes.append(figure.get_size_inches())
+        for panel in set(figure.axes) - others if xlabel is not None else ():
+            if panel.axison and panel.get_xticklabels():
+                panel.set(xlabel=xlabel)
+        if ylabel is not None:
+            ax.set_ylabel(ylabel)
     if len(jobs) > 1 and grid is not None:
         widths, heights = zip(*sizes, strict=True)
         grid.set_height_ratios(heights)

@@ -8,16 +8,24 @@ from matplotlib.axes import Axes
 
 from muhat.core.arrays import Floats
 from muhat.core.records import BAND
-from muhat.core.result import number, percent
+from muhat.core.result import percent
 from muhat.plot.drawing import draws
 from muhat.plot.rows import Outcome, draw_outcomes
-from muhat.plot.style import RED, expected_band, legend, limit_title, line_colours, symbol
+from muhat.plot.style import (
+    RED,
+    expected_band,
+    legend,
+    limit_title,
+    line_colours,
+    measurement,
+    symbol,
+)
 
 if TYPE_CHECKING:
     from muhat.core.records import Limit
 
 _BAYES_POINTS, _TRACED_POINTS = 200, 40
-_TAILS = {"cls": "CLs", "bayes": "Posterior probability above"}
+_TAILS = {"cls": "CLs", "bayes": "Posterior tail"}
 
 
 @draws("Limit", kind="curve", overlays=True)
@@ -30,7 +38,7 @@ def limit_curves(results: Sequence["Limit"], ax: Axes) -> None:
         return
     for limit, (observed, expected), colour in zip(results, curves, line_colours(), strict=False):
         assert observed is not None
-        value = "empty" if np.isnan(limit.observed) else number(limit.observed, 3)
+        value = "empty" if np.isnan(limit.observed) else measurement(limit.observed)
         label = f"Observed ({limit.method}): {value}"
         line = "-" if limit is first else "-."  # Methods often agree, and would hide each other.
         ax.plot(*observed.T, color=colour, linestyle=line, zorder=3, label=label)
@@ -38,11 +46,11 @@ def limit_curves(results: Sequence["Limit"], ax: Axes) -> None:
         if expected is not None and limit.expected and not banded:
             # The columns for an infinite part of the band are missing: nothing is excluded there.
             band = np.vstack([expected.T[1:], np.ones((len(BAND), len(expected)))])[: len(BAND)]
-            expected_band(ax, expected[:, 0], band, f"Expected: {number(limit.expected[2], 3)}")
+            expected_band(ax, expected[:, 0], band, f"Expected: {measurement(limit.expected[2])}")
             banded = True
     ax.axhline(1 - first.cl, color=RED, linewidth=1)
     names = dict.fromkeys(_TAILS.get(limit.method.split("-")[0], "CLs+b") for limit in results)
-    ax.set(xlabel=symbol(first.poi), ylabel=" or ".join(names), yscale="log")
+    ax.set(xlabel=symbol(first.poi), ylabel=", ".join(names), yscale="log")
     ax.margins(x=0)
     if ax.get_xlim()[0] < 0.01 * ax.get_xlim()[1]:
         ax.set_xlim(left=min(0, ax.get_xlim()[0]))

@@ -15,7 +15,7 @@ from muhat.plot.likelihoods import finish_rises
 from muhat.plot.parameters import draw_pulls
 from muhat.plot.rows import Outcome, draw_outcomes
 from muhat.plot.stacks import Stack, draw_stacks
-from muhat.plot.style import BLUE, RED, as_typed, legend, panels, resize, symbol
+from muhat.plot.style import BLUE, RED, as_typed, legend, measurement, panels, resize, symbol
 
 if TYPE_CHECKING:
     from muhat.bayes.comparison import ProfileVsMarginal
@@ -59,7 +59,7 @@ def draw_density(
 
 @draws("BayesianLimit", kind="posterior")
 def limit_posterior(limit: "BayesianLimit", ax: Axes) -> None:
-    label = f"{percent(limit.cl)} credibility: up to {number(limit.observed, 3)}"
+    label = f"{percent(limit.cl)} credibility: up to {measurement(limit.observed)}"
     _draw_density(ax, limit, [(limit.density.edges[0], limit.observed)], label)
     legend(ax)
 

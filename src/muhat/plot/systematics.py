@@ -102,7 +102,7 @@ def groups(result: "Impacts", ax: Axes, *, top: int = 40) -> None:
     ax.barh(range(len(names)), down + up, 0.6, -down, color=BLUE)
     guide(ax, x=0)
     rows = zip(names, errors, strict=True)
-    name_rows(ax, [f"{name}:  {measurement(0, *error).partition(' ')[2]}" for name, error in rows])
+    name_rows(ax, [f"{name}:  +{up:#.2g} −{down:#.2g}" for name, (down, up) in rows])
     ax.set_xlabel(f"Uncertainty of {symbol(result.poi)}")
 
 

@@ -148,7 +148,7 @@ def _limit(section: Section, request: Request, method: str) -> Limit | None:
     )
     title = f"{percent(request.cl)} upper limit ({found.method if found else method})"
     text = measurement(found.observed, found.mc_error) if found else "no result"
-    median = f" (expected {number(found.expected[2], 3)})" if found and found.expected else ""
+    median = f" (expected {measurement(found.expected[2])})" if found and found.expected else ""
     section.headlines.append((title, text + median))
     return found
 

@@ -49,7 +49,7 @@ def _command_line(context: typer.Context, chosen: dict[str, Any]) -> str:
         value, flag = values[parameter.name or ""], parameter.opts[0]
         value = list(value) if isinstance(value, tuple) else value
         if not flag.startswith("-"):
-            words.append(str(value))
+            words.insert(len(context.command_path.split()), str(value))
         elif value is True:
             words.append(flag)
         elif value is not None and value != parameter.default:

@@ -191,7 +191,7 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cap", type=float, default=10, help="seconds for each cell")
+    parser.add_argument("--cap", type=float, default=8, help="seconds for each cell")
     parser.add_argument("--input", action="append", choices=INPUTS)
     options = parser.parse_args()
     options.input = options.input or INPUTS[: 3 if (CORPUS / "data").is_dir() else 2]

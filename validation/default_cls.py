@@ -1,21 +1,24 @@
-"""Calibrate the default CLs: its limits against converged toys, on counting and few-bin models.
+"""Calibrate the default CLs: its limits against converged toys, on counts and on spectra.
 
-Fails if an observed or median limit is off by more than 5% plus twice the Monte Carlo error.
+Fails if any of the six limits is off by more than 5% plus twice the Monte Carlo error.
 """
 
 import argparse
 import itertools
 import sys
+from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 
 import muhat
 from muhat.core.parameters import Parameter
-from muhat.frequentist.problem import Problem
-from muhat.frequentist.validity import skewness
 from muhat.models.binned.description import Channel, Description, Rate, Sample
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.uncertainties import UNIT_PARAMETERS
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from workspaces import MU, modifier, sample, workspace
 
 
 def experiment(background, bins, on_background, on_signal, sigmas):
@@ -33,34 +36,76 @@ def experiment(background, bins, on_background, on_signal, sigmas):
     return BinnedModel(Description((Channel("search", counts, samples),), parameters, ("mu",)))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--every", type=int, default=5, help="Use every n-th of the 192 models.")
-    parser.add_argument("--precision", type=float, default=0.01, help="Of the converged toys.")
-    options = parser.parse_args()
+def spectra(seed):
+    """Up to three channels of 100 to 10,000 events a bin, and up to 24 lopsided systematics."""
+    random = np.random.default_rng(seed)
+    scale, systematics = 10 ** random.uniform(2, 4), random.integers(3, 25)
+    size, channels = random.choice([0.03, 0.06, 0.12]), {}
+    for c in range(random.integers(1, 4)):
+        x = np.linspace(0, 1, random.integers(2, 9))
+        peak = 0.05 * scale * np.exp(-10 * (x - random.random()) ** 2)
+        parts = [sample("signal", peak, MU, *variations(random, peak, size, systematics))]
+        total = peak * (random.random() < 0.3)
+        for name in ("first", "second"):
+            yields = scale * random.uniform(0.3, 1) * np.exp(-random.uniform(0, 2) * x)
+            errors = modifier(f"stat{c}", "staterror", list(0.3 * np.sqrt(yields)))
+            parts.append(
+                sample(name, yields, errors, *variations(random, yields, size, systematics))
+            )
+            total = total + yields
+        channels[f"c{c}"] = (random.poisson(total).tolist(), parts)
+    return muhat.load(workspace(channels))
+
+
+def variations(random, yields, size, systematics):
+    for k in range(systematics):
+        rate, tilt = size * random.normal(size=2)
+        lopsided, slope = random.uniform(0.7, 1.3), tilt * np.linspace(-1, 1, len(yields))
+        if random.random() < 0.3:
+            yield modifier(f"a{k}", "normsys", {"hi": np.exp(rate), "lo": np.exp(-lopsided * rate)})
+        if random.random() < 0.2:
+            high, low = yields * (1 + slope), yields * (1 - lopsided * slope)
+            yield modifier(f"a{k}", "histosys", {"hi_data": list(high), "lo_data": list(low)})
+
+
+def models(every, spectra_count):
     systematics = ((0, 0), (0.03, 0.05), (0.1, 0.1), (0.3, 0.2))
     cases = itertools.product(
         (1000, 300, 100, 30, 10, 3, 1, 0.1), (1, 3), systematics, (-1.5, 0, 2)
     )
-    failures = 0
-    print("b, bins, systematics, data in σ; skewness; method; % off: observed, −2σ ... +2σ")
-    for background, bins, sizes, sigmas in list(cases)[:: options.every]:
-        model = experiment(background, bins, *sizes, sigmas)
-        default = muhat.limit(model, seed=1)
+    for background, bins, sizes, sigmas in list(cases)[::every]:
+        name = f"b = {background:g}, {bins} bins, {sizes}, {sigmas:+}σ"
+        yield name, experiment(background, bins, *sizes, sigmas)
+    for seed in range(100, 100 + spectra_count):
+        yield f"spectra {seed}", spectra(seed)
+
+
+def limits_and_errors(result):
+    errors = result.mc_error, *(result.expected_errors or [0] * 5)
+    return np.array([(result.observed, *result.expected), errors])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--every", type=int, default=5, help="Use every n-th of 192 counts.")
+    parser.add_argument("--spectra", type=int, default=25, help="The number of random spectra.")
+    parser.add_argument("--precision", type=float, default=0.012, help="Of the converged toys.")
+    options = parser.parse_args()
+    failures, found = 0, defaultdict(list)
+    print("model; method; % off: observed, −2σ ... +2σ; the toys' largest error in %")
+    for name, model in models(options.every, options.spectra):
+        chosen = muhat.limit(model, seed=1)
+        limits, errors = limits_and_errors(chosen)
         toys = muhat.limit(model, method="cls-toys", precision=options.precision, seed=2)
-        limits, errors = np.transpose(
-            [
-                [(r.observed, *r.expected), (r.mc_error, *(r.expected_errors or [0] * 5))]
-                for r in (default, toys)
-            ],
-            (1, 0, 2),
-        )
-        off = limits[0] / limits[1] - 1
-        failed = (np.abs(off) > 0.05 + 2 * np.hypot(*errors) / limits[1])[[0, 3]].any()
+        true, true_errors = limits_and_errors(toys)
+        off = limits / true - 1
+        failed = (np.abs(off) > 0.05 + 2 * np.hypot(errors, true_errors) / true).any()
         failures += failed
-        skew = skewness(Problem(model, None, "qtilde", None).asymptotics, toys.expected[2])
-        case = f"{background:6g} {bins} {sizes!s:13} {sigmas:4}  {skew:7.3f}  {default.method:15}"
-        print(case, np.round(100 * off, 1), "FAILED" * int(failed), flush=True)
+        found[chosen.method].append(np.abs(off))
+        figures = f"{np.round(100 * off, 1)} {100 * (true_errors / true).max():.1f}"
+        print(f"{name:40} {chosen.method:15} {figures}", "FAILED" * int(failed), flush=True)
+    for method, offs in found.items():
+        print(f"{method}: {len(offs)} models, at worst {np.round(100 * np.max(offs, axis=0), 1)}")
     return int(failures > 0)
 
 

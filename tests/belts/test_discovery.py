@@ -29,7 +29,14 @@ def test_a_known_background_is_exact_by_default(excess, background):
     count = int(background) + excess
     found = muhat.significance(muhat.counting(observed=count, background=background))
     assert found.method == "exact"
-    assert found.p_value == pytest.approx(stats.poisson.sf(count - 1, background), rel=1e-7)
+    wanted = min(stats.poisson.sf(count - 1, background), 0.5)
+    assert found.p_value == pytest.approx(wanted, rel=1e-7)
+
+
+@pytest.mark.parametrize("method", ["auto", "asymptotic", "toys"])
+def test_no_excess_has_one_p_value(method):
+    found = muhat.significance(binned([1, 2], [3, 2], mu=[2, 1], error=0.1), method=method, seed=1)
+    assert (found.z, found.p_value) == (0, 0.5)
 
 
 @pytest.mark.parametrize(("count", "background"), [(1, 2e-7), (16, 3), (155, 100), (7, 3)])
@@ -92,7 +99,7 @@ def test_the_formula_is_chosen_only_at_large_counts():
 @pytest.mark.parametrize("options", [{}, {"method": "toys", "toys": 4000, "seed": 1}])
 def test_the_expected_significance_is_that_of_the_median_count(options):
     found = muhat.significance(muhat.counting(observed=1, background=3), signal=5, **options)
-    assert (found.z, found.p_value) == (0, 1)
+    assert (found.z, found.p_value) == (0, 0.5)
     wanted = muhat.sensitivity(signal=5, background=3).z_exact
     assert found.expected == pytest.approx(wanted, abs=0.06)
 

@@ -5,6 +5,7 @@ import signal as signals
 import sqlite3
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -16,7 +17,7 @@ from scipy.stats import norm, poisson
 
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
-from muhat.frequentist.tails import Outcomes
+from muhat.frequentist.tails import Outcomes, Tally
 from muhat.models.binned.description import Channel, Description, Sample
 from muhat.models.binned.model import BinnedModel
 
@@ -109,6 +110,47 @@ def test_tails_are_shares_at_or_above(values, observed):
     assert math.isclose(tails.clb[0], np.mean(np.array(values) >= observed), abs_tol=1e-12)
 
 
+@given(st.lists(st.integers(0, 50), min_size=4), st.integers(0, 50))
+def test_a_tally_keeps_the_observed_tail_of_toys_that_did_not_place_its_bins(values, observed):
+    values, weights = np.array(values) / 7, np.full((2, len(values)), 0.4 / len(values))
+    tally = Tally(Outcomes(values[:2], *weights[:, :2]), observed / 7)
+    tally.add(values, weights, np.arange(len(values)) % 2)
+    tails = tally.replicas(1.0)[0].tails(observed / 7, [])
+    assert tails.clsb[0] == pytest.approx(0.4 * np.mean(values >= observed / 7))
+
+
+def test_memory_does_not_grow_with_the_toys():
+    peaks = []
+    for toys in (4000, 4000, 60_000):
+        tracemalloc.start()
+        muhat.hypotest(counts(3, 2, 3), method="cls-toys", toys=toys, seed=1, workers=1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+def test_the_band_reaches_the_precision_and_its_errors_are_true():
+    model = counts([4, 1], [2, 1], [3, 1.5], 0.1, 0.2)
+    results = [muhat.limit(model, seed=seed, precision=0.01, workers=1) for seed in range(5)]
+    bands, errors = (
+        np.array([getattr(r, f) for r in results]) for f in ("expected", "expected_errors")
+    )
+    assert (errors < 0.01 * bands).all()
+    assert 0.5 < ((bands - bands.mean(axis=0)) / errors).std() < 1.5
+
+
+def test_toys_follow_a_cliff_in_the_profile():
+    """Between μ = 2.4 and 2.5 the signal triples, so the band's upper edges both lie there."""
+    builder = muhat.Builder(poi="mu")
+    builder.channel("SR", observed=[10_000], samples={"signal": [100], "background": [10_000]})
+    builder.parameter("mu", start=1, bounds=(0, None))
+    builder.formula("mu * (1 + 2 / (1 + exp(-(mu - 2.45) * 60)))", samples="signal")
+    builder.rate("norm", error=0.001, samples="background")
+    formulas = muhat.limit(model := builder.build(), method="cls-asymptotic")
+    toys = muhat.limit(model, method="cls-toys", seed=1)
+    assert toys.expected == pytest.approx(formulas.expected, rel=0.04)
+
+
 def test_combine_toy_cls(corpus):
     model = muhat.load(corpus / "data/combine/paper/datacard-2-template-analysis.txt", mass=120)
     result = muhat.hypotest(model, 0.35, **TEST)
@@ -136,8 +178,8 @@ def test_stores_refuse_what_is_not_theirs(tmp_path):
     with pytest.raises(muhat.InputError, match="another model"):
         muhat.merge([first, second], output=tmp_path / "all")
     with closing(sqlite3.connect(first)) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(muhat.InputError, match="format 2"):
+        database.execute("PRAGMA user_version = 1")
+    with pytest.raises(muhat.InputError, match="format 1"):
         muhat.hypotest(MODEL, store=first, **TEST)
 
 

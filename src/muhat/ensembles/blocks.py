@@ -8,11 +8,13 @@
 Block b of a job is `task(generator_for(seed, *key, b), size)`.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,7 +33,8 @@ Key = tuple[str | float, ...]
 _REMOTE_BLOCKS = 1024
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Job:
     """`task(generator, size)` returns an array of `size` rows, and can be pickled.
 
     `key` must hold every option that changes the rows, since stored blocks are found by it.
@@ -41,7 +44,7 @@ class Job(NamedTuple):
     task: Callable[[np.random.Generator, int], Floats]
     size: int
 
-    @property
+    @cached_property
     def name(self) -> str:
         parts = (part if isinstance(part, str) else repr(float(part)) for part in self.key)
         return "/".join([*parts, str(self.size)])
@@ -117,22 +120,30 @@ class Runner:
         ]
 
     def blocks(self, wanted: Iterable[tuple[Job, int]]) -> Iterator[tuple[Job, int, Floats]]:
-        """(job, block number, rows) in the order in which they finish, keeping none in memory."""
-        missing = []
-        for job, block in wanted:
-            if self._store and (rows := self._store.get(job.name, block)) is not None:
-                self.progress.expected -= job.size
-                yield job, block, rows
-            else:
-                missing.append((job, block))
+        """(job, block number, rows) in the order asked for. Only early arrivals are kept."""
+        wanted, stored = list(wanted), set(self._store.contents() if self._store else ())
+        missing = [(job, block) for job, block in wanted if (job.name, block) not in stored]
         self.progress.planned += sum(job.size for job, _ in missing)
-        for job, block, rows in self._computed(missing):
-            if self._store:
-                self._store.put(job.name, block, rows)
-            self.progress.advance(job.size)
-            yield job, block, rows
+        self.progress.expected -= sum(j.size for j, block in wanted if (j.name, block) in stored)
+        arrived: dict[tuple[str, int], Floats] = {}
+        with closing(self._computed(missing)) as computed:
+            for job, block in wanted:
+                place = job.name, block
+                if (
+                    self._store
+                    and place in stored
+                    and (rows := self._store.get(*place)) is not None
+                ):
+                    arrived[place] = rows
+                while place not in arrived:
+                    done, number, rows = next(computed)
+                    if self._store:
+                        self._store.put(done.name, number, rows)
+                    self.progress.advance(done.size)
+                    arrived[done.name, number] = rows
+                yield job, block, arrived.pop(place)
 
-    def _computed(self, wanted: list[tuple[Job, int]]) -> Iterator[tuple[Job, int, Floats]]:
+    def _computed(self, wanted: list[tuple[Job, int]]) -> Generator[tuple[Job, int, Floats]]:
         parcels = {job.name: Parcel(job.task) for job, _ in wanted}
         queue = iter(wanted)
         running: dict[Future[Floats], tuple[Job, int]] = {}

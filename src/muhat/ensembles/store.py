@@ -16,7 +16,7 @@ from muhat.core.errors import InputError
 from muhat.core.files import PathLike
 from muhat.core.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION = int.from_bytes(b"muht")
 _PROBES = 3
 

@@ -141,3 +141,7 @@ def require_few_failures(failed: int, toys: int) -> None:
             f"The fits of {failed:,} of {toys:,} toys failed, too many to leave out. "
             "`muhat check` lists the model's suspicious spots."
         )
+
+
+def failure_warnings(failed: int, toys: int) -> list[str]:
+    return [f"The fits of {failed:,} of {toys:,} toys failed; they are left out."] if failed else []

@@ -20,16 +20,15 @@ from muhat.exact.normal import log_p_to_z
 from muhat.exact.poisson import quantiles
 from muhat.exact.tails import poisson_tails
 from muhat.fitting.profile import Profile, restarting
-from muhat.frequentist.asymptotic import Asymptotics, asymptotic_significance
-from muhat.frequentist.batch import TIE, at_least, statistic_values
+from muhat.frequentist.asymptotic import asymptotic_significance
+from muhat.frequentist.batch import TIE, at_least, failure_warnings, statistic_values
 from muhat.frequentist.known_background import known_background
 from muhat.frequentist.mixture import Mixture
-from muhat.frequentist.pool import failure_warnings
 from muhat.frequentist.problem import Problem
 from muhat.frequentist.records import Significance
 from muhat.frequentist.statistics import Q0
 from muhat.frequentist.sums import MOST_FOR_TEST, TooManyOutcomes, summed_outcomes
-from muhat.frequentist.validity import formulas_hold
+from muhat.frequentist.validity import significance_holds
 
 _ADVICE = "The method 'asymptotic' is quick."
 # Toys are drawn at these multiples of the estimate. The first is the hypothesis itself, which
@@ -164,12 +163,13 @@ def _weighted_tail(values: Floats, log_weights: Floats, threshold: float) -> _PV
 
 
 def _revised(formula: Significance, observed: _PValue, **changes: Any) -> CalibratedSignificance:
-    p_value = math.exp(observed.log)
+    # Z is never negative, so p = Φ(−Z) stops at a half, as the formula's does.
+    p_value = min(math.exp(observed.log), 0.5)
     found: dict[str, Any] = {
         "z": observed.z,
         "p_value": p_value,
         "mc_error": observed.z_error,
-        "p_error": p_value * observed.relative_error,
+        "p_error": p_value * observed.relative_error * (p_value < 0.5),
         "z_asymptotic": formula.z,
         "statistics": observed.statistics,
         "weights": observed.weights,
@@ -251,7 +251,7 @@ def calibrated_significance(
     if choose := choose and toys is None:
         if exact := _closed_form(formula, model, problem.index):
             return exact
-        if model.weighted or (problem.has_formulas and _formula_holds(problem.asymptotics)):
+        if significance_holds(problem):
             return formula
         if problem.has_formulas and _OVERWHELMING < formula.z < math.inf:
             note = f"Beyond {_OVERWHELMING:g}σ the formula is not checked. The method 'toys' tries."
@@ -266,13 +266,3 @@ def calibrated_significance(
 
 
 toy_significance = partial(calibrated_significance, choose=False)
-
-
-def _formula_holds(calculator: Asymptotics) -> bool:
-    """Out to the estimate, and to 2σ at least: a small excess does not show that counts are low."""
-    try:
-        two_sigma = restarting(lambda: calculator.background.crossing(2.0))
-        reach = max(calculator.observed.estimate, two_sigma)
-        return math.isfinite(reach) and formulas_hold(calculator, reach)
-    except InferenceError:
-        return False

@@ -18,9 +18,8 @@ from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.sources import FREQUENTIST
 from muhat.fitting.best import best_fit
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT, at_least
+from muhat.frequentist.batch import TOY_EFFORT, at_least, failure_warnings
 from muhat.frequentist.deviances import deviances, large_count_laws
-from muhat.frequentist.pool import failure_warnings
 from muhat.frequentist.records import Basis
 from muhat.models.binned.model import BinnedModel
 

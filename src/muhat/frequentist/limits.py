@@ -19,17 +19,19 @@ from muhat.ensembles.blocks import Runner
 from muhat.ensembles.executors import require_toys
 from muhat.ensembles.shards import Shard, StoredToys, require_shard_options, run_shard
 from muhat.frequentist.asymptotic import range_warnings, traced
-from muhat.frequentist.pool import Pool, failure_warnings, grid_plan
+from muhat.frequentist.batch import failure_warnings
+from muhat.frequentist.crossings import EXPECTED, OBSERVED, crossings, curves
+from muhat.frequentist.plans import grid_plan
+from muhat.frequentist.pool import Pool
 from muhat.frequentist.problem import Problem
 from muhat.frequentist.records import FrequentistLimit
 from muhat.frequentist.rules import Limits, Rule, asymptotic_clsb
 from muhat.frequentist.sums import TooManyOutcomes, single_count_limits, summed_limits
-from muhat.frequentist.toy_search import DEFAULT_PRECISION, ToySearch, crossings, curves
-from muhat.frequentist.validity import cls_holds
+from muhat.frequentist.toy_search import DEFAULT_PRECISION, ToySearch
+from muhat.frequentist.validity import approximate_cls
 
 MINIMUM_POWER = 0.16
 _MOST_GRID_VALUES = 200
-_ROUGH_BAND = 0.1
 
 
 def _limit(
@@ -73,11 +75,12 @@ def _limit(
     if may_sum and (closed := single_count_limits(problem, rule, levels)):
         return result("exact", closed)
     observed, band = problem.asymptotics.limits(cl)
-    if rule.modified:
-        guesses = np.array([observed, *band * expected])
-    else:
-        guesses = asymptotic_clsb(problem.asymptotics, cl, levels)
-    if calculation == "asymptotic" or (calculation is None and cls_holds(problem)):
+    formulas = np.array([observed, *band * expected])
+    guesses = formulas if rule.modified else asymptotic_clsb(problem.asymptotics, cl, levels)
+    large = approximate_cls(problem, cl, formulas) if calculation is None else None
+    if large and large.corrected and rule.modified:
+        return result("saddlepoint", Limits(large.limits, trace=large.corrected.trace))
+    if calculation == "asymptotic" or (large and not large.corrected):
         trace = partial(traced, model, poi, statistic, asimov, rule.modified)
         return result("asymptotic", Limits(guesses, trace=trace))
     scale = band[2] if band[2] < math.inf else observed
@@ -107,9 +110,9 @@ def _checked_grid(grid: Sequence[float]) -> list[float]:
 
 
 def _on_grid(pool: Pool, rule: Rule) -> Limits:
-    values, errors = crossings(pool, rule, slice(None))
+    values, errors = crossings(pool, rule)
     grid = pool.plan.values
-    if not pool.tails[0].clb.all():
+    if not pool.tails.clb[0].all():
         raise InferenceError("No background toy resembles the data. Ask for more toys.")
     outside = (values > grid[-1]) | ((values < grid[0]) & (rule.modified | (values > 0)))
     if outside.any():
@@ -118,7 +121,7 @@ def _on_grid(pool: Pool, rule: Rule) -> Limits:
             f"{which} lies outside the grid, at about {max(values[outside][0], 0):.3g}. "
             "Widen the grid" + ("." if outside[0] else ", or leave out the band (--no-expected).")
         )
-    observed, band = curves(pool, rule, slice(1)), curves(pool, rule, slice(1, None))
+    observed, band = curves(pool, rule, OBSERVED), curves(pool, rule, EXPECTED)
     return Limits(values, errors, pool.toys, pool.failed, observed, band)
 
 
@@ -152,10 +155,9 @@ def _result(
         )
     band = np.maximum.accumulate(values[1:])
     warnings += range_warnings(problem.asymptotics, values[0], (0.0, *band))
-    if expected and (errors[1:] > _ROUGH_BAND * band).any():
-        warnings.append("Part of the expected band is rough. A smaller precision improves it.")
     ensemble = {
         "asymptotic": problem.asymptotics.ensemble,
+        "saddlepoint": f"{problem.ensemble}, saddle points",
         "exact": f"{problem.ensemble}, exact sum",
     }.get(calculation, problem.ensemble)
     return FrequentistLimit(

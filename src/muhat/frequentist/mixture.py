@@ -1,34 +1,46 @@
-"""Importance sampling: toys drawn at several points, weighted to stand for any one of them."""
+"""Importance sampling: toys drawn at several points, weighted to stand for any one of them.
 
-import math
+If n_j toys are drawn at each point j, a toy has the probability L_k / Σ_j n_j L_j under point k
+(the balance heuristic). These are exact likelihood ratios, so there is no bias, and no weight
+exceeds that of a plain toy drawn at k.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
-from muhat.core.arrays import Floats
-from muhat.ensembles.sources import FREQUENTIST, Ensemble
+from muhat.core.arrays import Floats, Ints
+from muhat.ensembles.sources import Ensemble
 
 
 class Mixture(NamedTuple):
-    """Each toy is drawn at one of `points`, chosen at random.
-
-    Its weight for point k is L_k / mean_j L_j (the balance heuristic), which never exceeds the
-    number of points. A prior-predictive ensemble takes only its parameter of interest from them.
-    """
+    """The parameters that `ensemble` draws from their priors are the same at all `points`."""
 
     ensemble: Ensemble
     points: Floats
 
     def draw(self, generator: np.random.Generator, count: int) -> tuple[Floats, Floats]:
-        """Data sets, and the logarithm of each one's weight (rows) for each point (columns)."""
-        ensemble = self.ensemble
-        options = np.repeat(self.points[:, None], count, axis=1)
-        if ensemble.name != FREQUENTIST:
-            options[:] = ensemble.points(generator, count)
-            options[:, :, ensemble.index] = self.points[:, ensemble.index, None]
-        chosen = generator.integers(len(self.points), size=count)
-        datasets = ensemble.draw_at(options[chosen, np.arange(count)], generator)
-        logs = -np.transpose([ensemble.model.evaluate_each(x, datasets)[0] for x in options])
-        logs[np.isnan(logs)] = -np.inf
-        return datasets, logs - logsumexp(logs, axis=1, keepdims=True) + math.log(len(self.points))
+        """Data sets from points chosen at random, and their log weights (rows) for each point."""
+        options = len(self.points)
+        datasets, logs = self.draw_from(generator.integers(options, size=count), generator)
+        return datasets, log_weights(logs, np.full(options, 1 / options))
+
+    def draw_from(self, chosen: Ints, generator: np.random.Generator) -> tuple[Floats, Floats]:
+        """A data set from each chosen point, and its ln L (rows) at every point."""
+        model, drawn = self.ensemble.model, self.ensemble.drawn()
+        priors = self.ensemble.points(generator, len(chosen))
+        datasets = self.ensemble.draw_at(np.where(drawn, priors, self.points[chosen]), generator)
+        heights = [
+            model.evaluate_each(np.where(drawn, priors, x), datasets)[0] for x in self.points
+        ]
+        logs = -np.transpose(heights)
+        # A draw of the nuisances that predicts a negative total has no weight anywhere.
+        possible = np.isfinite(logs[np.arange(len(chosen)), chosen])
+        return datasets, np.where(possible[:, None] & ~np.isnan(logs), logs, -np.inf)
+
+
+def log_weights(logs: Floats, counts: Floats) -> Floats:
+    """ln(L_k / Σ_j n_j L_j) for rows of ln L, if `counts` toys come from the points."""
+    used = counts > 0
+    total = np.logaddexp.reduce(logs[:, used] + np.log(counts[used]), axis=1, keepdims=True)
+    return np.asarray(logs - np.where(total > -np.inf, total, np.inf))

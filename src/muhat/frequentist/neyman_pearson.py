@@ -23,9 +23,8 @@ from muhat.exact.arguments import require_number
 from muhat.exact.normal import p_to_z, z_to_p
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TIE, TOY_EFFORT, Tail, at_least
+from muhat.frequentist.batch import TIE, TOY_EFFORT, Tail, at_least, failure_warnings
 from muhat.frequentist.mixture import Mixture
-from muhat.frequentist.pool import failure_warnings
 from muhat.frequentist.records import Basis
 
 MAX_SIGMAS = 8.0

@@ -17,6 +17,7 @@ from muhat.frequentist.statistics import LEP, QTILDE, TEVATRON, statistic_named
 
 _DEEPEST_DEFICIT = 30.0  # in standard deviations; beyond it probabilities underflow
 _MOST_BASINS = 5
+_TRIAL, _SMALL_CHANGE, _RARE = 100, 0.05, 0.005
 
 
 class Problem:
@@ -43,8 +44,19 @@ class Problem:
 
     @property
     def basins(self) -> tuple[Floats, ...]:
-        """The starts of the other minima met so far, which every toy tries too."""
+        """The starts of the other minima met so far."""
         return tuple(self.asymptotics.observed.basins[:_MOST_BASINS])
+
+    def basins_for(self, tested: Floats) -> tuple[Floats, ...]:
+        """No basins if they hardly matter in a trial, since each costs every toy a fit."""
+        if not self.basins:
+            return ()
+        null, model = self.source(0.0), self.model
+        points = np.resize(np.vstack([tested, [null.truth] * len(tested)]), (_TRIAL, len(tested.T)))
+        datasets = null.draw_at(points, np.random.default_rng(0))
+        plain = statistic_values(model, self.statistic, self.index, tested, datasets, null.truth)
+        changes = np.abs(plain - self.values(tested, datasets, null.truth))
+        return () if (changes < _SMALL_CHANGE).mean() > 1 - _RARE else self.basins
 
     def truth(self, value: float) -> Floats:
         """The fit to the observed data at `value`."""

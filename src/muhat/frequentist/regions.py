@@ -19,8 +19,7 @@ from muhat.core.result import UNEXPORTED, Result, Table, number, percent
 from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.sources import FREQUENTIST
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT, at_least
-from muhat.frequentist.pool import failure_warnings
+from muhat.frequentist.batch import TOY_EFFORT, at_least, failure_warnings
 from muhat.frequentist.records import Basis
 from muhat.frequentist.surface import Ranges, Surface, pair_of, plane_for
 

@@ -7,6 +7,10 @@ import numpy as np
 
 from muhat.core.arrays import Floats, Ints
 from muhat.frequentist.batch import TIE
+from muhat.frequentist.records import Histograms
+
+GROUPS = 32  # for the jackknife
+_TALLY_BINS, _SHOWN_BINS = 1000, 60
 
 
 class Tails(NamedTuple):
@@ -25,34 +29,66 @@ class Tails(NamedTuple):
 class Outcomes:
     """Values of the statistic, with the probability of each under signal and under background."""
 
-    def __init__(
-        self, values: Floats, signal: Floats, background: Floats, groups: Ints | None = None
-    ) -> None:
+    def __init__(self, values: Floats, signal: Floats, background: Floats) -> None:
         order = np.argsort(-values, kind="stable")
-        self._rising = -values[order]
-        self.signal, self.background = signal[order], background[order]
-        self._groups = None if groups is None else groups[order]
+        self.values, self.signal, self.background = values[order], signal[order], background[order]
 
-    @property
-    def values(self) -> Floats:
-        return -self._rising
-
-    def tails(self, observed: float, levels: Sequence[float], without: int | None = None) -> Tails:
-        """P(statistic ≥ q), ties included, optionally as if one group of toys had not been drawn.
+    def tails(self, observed: float, levels: Sequence[float]) -> Tails:
+        """P(statistic ≥ q), ties included.
 
         The q of a level is the most background-like at which CLb has reached it.
         """
-        sums = np.zeros((2, len(self._rising) + 1))
-        sums[0, 1:], sums[1, 1:] = self.signal, self.background
-        if without is not None and self._groups is not None:
-            kept = self._groups != without
-            sums[:, 1:] *= kept / kept.mean()
-        np.cumsum(sums, axis=1, out=sums)
+        rising, sums = -self.values, np.zeros((2, len(self.values) + 1))
+        np.cumsum([self.signal, self.background], axis=1, out=sums[:, 1:])
         total = sums[:, -1:]
         # Weights add up to 1 only on average, so a probability near 1 comes from the other tail.
         wanted = [level if level <= 0.5 else total[1, 0] - (1 - level) for level in levels]
-        places = np.minimum(np.searchsorted(sums[1, 1:], wanted), len(self._rising) - 1)
-        edges = np.append(-observed, self._rising[places])
-        direct = sums[:, np.searchsorted(self._rising, edges + TIE, side="right")]
+        places = np.minimum(np.searchsorted(sums[1, 1:], wanted), len(rising) - 1)
+        edges = np.append(-observed, rising[places])
+        direct = sums[:, np.searchsorted(rising, edges + TIE, side="right")]
         large = (direct[0] > 0.5) | np.array([[False], [True]]) & (direct[1] > 0.9)
         return Tails(*np.clip(np.where(large, 1 - (total - direct), direct), 0, 1))
+
+    def edges(self, observed: float) -> Floats:
+        """Bins to show, which span the observed value and all but 0.1% at each end."""
+        weights = np.cumsum(self.signal + self.background)
+        ends = self.values[np.searchsorted(weights, weights[-1] * np.array([1e-3, 1 - 1e-3]))]
+        span = np.append(ends, observed)
+        return np.histogram_bin_edges(span[np.isfinite(span)], _SHOWN_BINS)
+
+    def histograms(self, edges: Floats) -> Histograms:
+        """The end bins take what lies beyond them."""
+        inside, weights = np.clip(self.values, edges[0], edges[-1]), (self.signal, self.background)
+        return Histograms(edges, *(np.histogram(inside, edges, weights=w)[0] for w in weights))
+
+
+class Tally:
+    """The summed weights of any number of toys, in narrow bins of the statistic.
+
+    The `first` toys place the bins: each starts at one of their values, and holds its ties. So
+    does the observed value, whose tails are therefore those of the toys themselves.
+    """
+
+    def __init__(self, first: Outcomes, observed: float) -> None:
+        self.shown = first.edges(observed)
+        marks = np.append(first.values[:: -(-len(first.values) // _TALLY_BINS)], self.shown)
+        marks = marks[(marks > observed) | (marks < observed - TIE)]
+        self._values = np.unique([-np.inf, observed, *marks])
+        self._sums = np.zeros((2, GROUPS, len(self._values)))
+        self._counts = np.zeros(GROUPS)
+
+    def add(self, values: Floats, weights: Floats, groups: Ints) -> None:
+        """`weights` has a row for the signal and one for the background."""
+        bins = np.searchsorted(self._values - TIE, values, side="right") - 1
+        for sums, row in zip(self._sums, weights, strict=True):
+            np.add.at(sums, (groups, bins), row)
+        self._counts += np.bincount(groups, minlength=GROUPS)
+
+    def replicas(self, scale: float) -> list[Outcomes]:
+        """All toys, and then all but each group in turn, with their weights times `scale`."""
+        whole, toys = self._sums.sum(axis=1), self._counts.sum()
+        others = [
+            np.maximum(whole - self._sums[:, group], 0) * toys / max(toys - count, 1)
+            for group, count in enumerate(self._counts)
+        ]
+        return [Outcomes(self._values, *(scale * sums)) for sums in (whole, *others)]

@@ -2,72 +2,39 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.ensembles.blocks import Runner, block_size
-from muhat.frequentist.pool import (
-    TYPICAL_DEPTH,
-    Plan,
-    Pool,
-    deficit_sources,
-    source_at,
-    source_below,
-    tail_depth,
+from muhat.frequentist.crossings import (
+    DECIDED,
+    EXPECTED,
+    OBSERVED,
+    allowed_values,
+    crossings,
+    curves,
+    excluded_values,
 )
+from muhat.frequentist.grids import MOST_VALUES, closer_where_flat, following_bends, is_flat
+from muhat.frequentist.plans import Plan, band_plan, observed_plan
+from muhat.frequentist.pool import Pool
 from muhat.frequentist.problem import Problem
 from muhat.frequentist.rules import NEAR_ZERO, Limits, Rule
-from muhat.frequentist.tails import Tails
 
 DEFAULT_PRECISION = 0.02
-# Toys for each hypothesis at the default precision. The band's number is not adaptive, because a
+_FIRST_TOYS, _USUAL_TOYS, _MOST_TOYS = 200, 600, 4_000_000  # for each hypothesis
+# At the default precision the band stops at this many toys or blocks, whichever is more. A
 # quantile of a count can sit on a step, where no number of toys settles it.
-_FIRST_TOYS, _BAND_TOYS = 200, 400
-_MOST_TOYS, _MOST_MOVES = 4_000_000, 12
-_BAND_DEFICIT = 1.5
-_TRUSTED_ERROR = 0.5
+_MOST_BAND_TOYS, _MOST_BAND_BLOCKS = 1500, 20
+_MOST_MOVES = 12
 _BEYOND = np.array([1.4, 4.0])  # where to look for more of the interval, in units of the limit
 
 
-def crossing(values: Floats, excess: Floats) -> float:
-    """Where a curve last rises through zero; beyond its ends, a straight line's guess at it."""
-    allowed = np.flatnonzero(excess < 0)
-    if len(allowed) and (last := int(allowed[-1])) < len(values) - 1:
-        near = slice(max(last - 1, 0), last + 3)
-        fine = np.linspace(values[last], values[last + 1], 33)
-        return float(np.interp(0, PchipInterpolator(values[near], excess[near])(fine), fine))
-    end, inner = (-1, -2) if len(allowed) else (0, 1)
-    slope = (excess[end] - excess[inner]) / (values[end] - values[inner])
-    reach = 2 * (values[-1] - values[0])
-    step = min(abs(excess[end]) / slope, reach) if slope > 0 else reach
-    return float(values[end] + (step if end else -step))
-
-
-def crossings(pool: Pool, rule: Rule, rows: slice) -> tuple[Floats, Floats]:
-    """The limits for some rows of the pool's tails, and their errors."""
-
-    def measure(tails: Tails) -> Floats:
-        curves = rule.excess(rule.probability(tails)[rows])
-        return np.array([crossing(pool.plan.values, curve) for curve in curves])
-
-    return pool.estimate(measure)
-
-
-def curves(pool: Pool, rule: Rule, rows: slice) -> Floats:
-    return np.vstack([pool.plan.values, rule.probability(pool.tails[0])[rows]]).T
-
-
-def _rounded(values: Floats) -> list[float]:
-    """Values become keys of random streams, which must not depend on a machine's last digits."""
-    digits = 2 - math.floor(math.log10(min(np.diff(values).min(), values[0])))
-    return [round(value, digits) for value in values.tolist()]
-
-
-class ToySearch(NamedTuple):
+@dataclass
+class ToySearch:
     """`scale` is a typical limit. With `toys` the number is fixed, and `precision` is not used."""
 
     problem: Problem
@@ -76,96 +43,136 @@ class ToySearch(NamedTuple):
     scale: float
     precision: float
     toys: int | None
+    _pools: list[Pool] = field(default_factory=list)
 
     def limits(self, guesses: Floats, levels: Sequence[float]) -> Limits:
         """The observed limit and those at `levels`. An infinite guess stays infinite."""
-        finite = np.isfinite(guesses[1:])
-        band_toys = self._count(_BAND_TOYS * (DEFAULT_PRECISION / self.precision) ** 2)
-        planned = 3 * self._count(_FIRST_TOYS) + (6 * band_toys if finite.any() else 0)
-        self.runner.progress.expected = planned
-        values, errors = guesses.copy(), np.zeros(len(guesses))
-        pool, values[0], errors[0] = self._observed(guesses[0])
-        pools, expected_curves = [pool], None
-        if finite.any():
-            wanted, rows = np.array(levels)[finite].tolist(), slice(1, None)
-            plan = self._settled(self._band_plan, guesses[1:][finite], wanted, band_toys)
-            pools.append(band := Pool(plan, self.runner, band_toys, wanted))
-            values[1:][finite], errors[1:][finite] = crossings(band, self.rule, rows)
-            expected_curves = curves(band, self.rule, rows)
-        elif self.problem.basins and values[0] > 0:
-            pools.append(Pool(self._band_plan(values[0] * _BEYOND), self.runner, band_toys, []))
-        curve, notes = curves(pool, self.rule, slice(1)), []
-        if len(pools) > 1 and (again := self._allowed_again(pools[1], values[0])):
-            notes.append(
-                f"Values just above {values[0]:.3g} are excluded, but those near {again:.3g} are "
-                "not clearly so. The limit is the end of that second stretch, and is rough."
-            )
-            (end,), (errors[0],) = crossings(pools[1], self.rule, slice(1))
-            values[0], curve = max(end, again), curves(pools[1], self.rule, slice(1))
-            errors[0] = max(errors[0], self._step * values[0] / 2)
-        toys, failed = sum(each.toys for each in pools), sum(each.failed for each in pools)
-        return Limits(values, errors, toys, failed, curve, expected_curves, notes=tuple(notes))
+        finite = np.flatnonzero(np.isfinite(guesses[1:]))
+        wanted = np.array(levels)[finite].tolist()
+        usual = self._count(_USUAL_TOYS * self._effort)
+        self.runner.progress.expected = usual * (4 if len(finite) else 2)
+        values, errors, band = guesses.copy(), np.zeros(len(guesses)), None
+        if len(finite):
+            band = self._settled(self._band_plan, guesses[1 + finite], wanted)
+            self._refine(band, slice(None) if self._serves_observed(band) else EXPECTED)
+        pool, notes = self._observed(guesses[0], band)
+        values[0], errors[0] = np.array(crossings(pool, self.rule))[:, 0]
+        if band:
+            values[1 + finite], errors[1 + finite] = np.array(crossings(band, self.rule))[
+                :, EXPECTED
+            ]
+        toys, failed = np.sum([(each.toys, each.failed) for each in self._pools], axis=0).tolist()
+        observed = curves(pool, self.rule, OBSERVED)
+        expected = curves(band, self.rule, EXPECTED) if band else None
+        return Limits(values, errors, toys, failed, observed, expected, notes=notes)
 
-    def _allowed_again(self, pool: Pool, limit: float) -> float | None:
-        """The last tested value well above the limit that is not excluded after all."""
-        values = pool.plan.values
-        excess, error = pool.estimate(lambda t: self.rule.excess(self.rule.probability(t))[0])
-        beyond = (values > _BEYOND[0] * limit) & (pool.tails[0].clb[0] > 0)
-        allowed = np.flatnonzero(beyond & (excess < 0) & (error < _TRUSTED_ERROR))
-        return float(values[allowed[-1]]) if len(allowed) else None
+    def _observed(self, guess: float, band: Pool | None) -> tuple[Pool, tuple[str, ...]]:
+        """The toys that fix the observed limit, past any second stretch that is not excluded."""
+        if band and self._serves_observed(band) and self._is_precise(band):
+            pool = band
+        else:
+            pool = self._converged(guess)
+        limit, wide = self._limit(pool), band
+        if (
+            not wide
+            and limit > 0
+            and (self.problem.basins or is_flat(self.problem, *limit * _BEYOND))
+        ):
+            wide = self._pool(self._band_plan(limit * _BEYOND), self._count(_USUAL_TOYS), [])
+        if not wide:
+            return pool, ()
+        if (allowed_values(wide, self.rule, DECIDED) > _BEYOND[0] * limit).any():
+            self._refine(wide, OBSERVED)
+        if (allowed_values(wide, self.rule) > _BEYOND[0] * limit).any():
+            pool = wide if self._covers(wide, OBSERVED) else self._converged(self._limit(wide))
+        gaps = np.concatenate([excluded_values(each, self.rule) for each in self._pools])
+        if not len(gaps := gaps[gaps * _BEYOND[0] < self._limit(pool)]):
+            return pool, ()
+        return pool, (
+            f"Values near {gaps.min():.3g} are excluded, but some larger ones are not. "
+            "The limit is the end of that second stretch.",
+        )
+
+    def _converged(self, guess: float) -> Pool:
+        """Toys around the observed limit alone, until it has its precision."""
+        pool = self._settled(self._observed_plan, np.array([guess]), [])
+        for _ in range(3 * _MOST_MOVES):
+            resembled = pool.tails.clb[0, 0].all() or not self.rule.modified
+            if resembled and not self._covers(pool, OBSERVED, 0.2):
+                plan = self._observed_plan(np.array([self._limit(pool)]))
+                pool = self._pool(plan, pool.count, [])
+            elif resembled and self._is_precise(pool):
+                return pool
+            elif self.toys or pool.count >= _MOST_TOYS:
+                break
+            else:
+                self._grow(pool, self._shortfall(pool, OBSERVED) if resembled else 2.0, _MOST_TOYS)
+        raise InferenceError(
+            f"{pool.toys:,} toys did not fix the limit to {self.precision:.2%}: too few of them "
+            "resemble the data. Ask for more toys or a coarser precision, or use cls-asymptotic."
+        )
+
+    def _refine(self, pool: Pool, rows: slice) -> None:
+        most = self._count(max(_MOST_BAND_TOYS, _MOST_BAND_BLOCKS * pool.plan.size) * self._effort)
+        while pool.count < most and (shortfall := self._shortfall(pool, rows)) > 1:
+            self._grow(pool, shortfall, most)
+
+    def _grow(self, pool: Pool, shortfall: float, most: int) -> None:
+        """The first errors are themselves rough, so the toys at most triple."""
+        pool.extend(min(self._count(pool.count * min(max(shortfall**2, 1.15), 3.0)), most))
+
+    def _shortfall(self, pool: Pool, rows: slice) -> float:
+        """The largest error, in units of the precision."""
+        limits, errors = np.array(crossings(pool, self.rule))[:, rows]
+        # A classical limit can be zero, and then has no relative error.
+        least = (1e-9 if self.rule.modified else 0.3) * self.scale
+        return float((errors / np.maximum(limits, least)).max() / self.precision)
+
+    def _is_precise(self, pool: Pool) -> bool:
+        return bool(self.toys) or self._shortfall(pool, OBSERVED) <= 1
+
+    def _serves_observed(self, band: Pool) -> bool:
+        """Whether the observed data are like some of the band's toys."""
+        return bool(band.tails.clb[0, 0].min() > 0.05) and self._covers(band, OBSERVED)
+
+    def _limit(self, pool: Pool) -> float:
+        return float(crossings(pool, self.rule)[0][0])
+
+    @property
+    def _effort(self) -> float:
+        return (DEFAULT_PRECISION / self.precision) ** 2
 
     def _count(self, toys: float) -> int:
         """Whole blocks are run anyway."""
         size = block_size(self.problem.model)
         return self.toys or size * math.ceil(min(max(toys, _FIRST_TOYS), _MOST_TOYS) / size)
 
-    def _observed(self, guess: float) -> tuple[Pool, float, float]:
-        toys, guesses = self._count(_FIRST_TOYS), np.array([guess])
-        plan = self._settled(self._observed_plan, guesses, [], toys)
-        for _ in range(3 * _MOST_MOVES):
-            pool = Pool(plan, self.runner, toys, [])
-            (value,), (error,) = guesses, _ = crossings(pool, self.rule, slice(1))
-            if not pool.tails[0].clb.all() and self.rule.modified:
-                shortfall = 4.0
-            elif self._covers(plan, guesses, 0.2):
-                shortfall = error / (self.precision * max(value, self._least_for_precision))
-            else:
-                plan = self._observed_plan(guesses)
-                continue
-            if shortfall <= 1 or (self.toys and pool.tails[0].clb.all()):
-                return pool, value, error
-            if self.toys or toys >= _MOST_TOYS:
-                break
-            toys = self._count(toys * min(1.3 * shortfall**2, 30))
-        raise InferenceError(
-            f"{pool.toys:,} toys did not fix the limit to {self.precision:.2%}: too few of them "
-            "resemble the data. Ask for more toys or a coarser precision, or use cls-asymptotic."
-        )
-
-    @property
-    def _least_for_precision(self) -> float:
-        """A classical limit can be zero, and then has no relative error."""
-        return 0.0 if self.rule.modified else 0.3 * self.scale
+    def _pool(self, plan: Plan, count: int, levels: list[float]) -> Pool:
+        self._pools.append(Pool(plan, self.runner, count, levels))
+        return self._pools[-1]
 
     def _settled(
-        self, planned: Callable[[Floats], Plan], guesses: Floats, levels: list[float], toys: int
-    ) -> Plan:
-        """A plan whose tested values enclose the limits, as its first toys see them."""
-        rows = slice(1, None) if levels else slice(1)
+        self, planned: Callable[[Floats], Plan], guesses: Floats, levels: list[float]
+    ) -> Pool:
+        """A pool whose tested values enclose the limits, as its first toys see them."""
+        rows, size = EXPECTED if levels else OBSERVED, block_size(self.problem.model)
+        count = min(self._count(0), size * math.ceil(2000 / size))
         for _ in range(_MOST_MOVES):
-            plan = planned(guesses)
-            pool = Pool(plan, self.runner, min(toys, self._count(0), 2000), levels)
-            guesses = crossings(pool, self.rule, rows)[0]
-            if self._covers(plan, guesses, 0.0) or not pool.tails[0].clb[rows].all():
-                return plan
-            guesses = np.maximum(guesses, plan.values[0] / 2)
+            pool = self._pool(planned(guesses), count, levels)
+            if self._covers(pool, rows, 0.1) or not pool.tails.clb[0, rows].all():
+                if count < self._count(0):
+                    pool.extend(self._count(0))
+                return pool
+            found = np.maximum(crossings(pool, self.rule)[0][rows], pool.plan.values[0] / 2)
+            # The band's range only widens, so that rough first toys cannot move it to and fro.
+            guesses = np.append(guesses, found) if levels else found
         raise InferenceError(
             f"The toys exclude no value of {self.problem.poi!r} near the asymptotic limit, or all: "
             "other parameters may absorb the signal. Compare with cls-asymptotic."
         )
 
-    def _covers(self, plan: Plan, limits: Floats, slack: float) -> bool:
-        values = plan.values
+    def _covers(self, pool: Pool, rows: slice, slack: float = 0.0) -> bool:
+        values, limits = pool.plan.values, crossings(pool, self.rule)[0][rows]
         low, high = values[0] - slack * (values[1] - values[0]), values[-1]
         if not self.rule.modified and values[0] < 1.1 * NEAR_ZERO * self.scale:
             low = -math.inf
@@ -177,34 +184,22 @@ class ToySearch(NamedTuple):
         return 0.3 * min(max(self.precision / DEFAULT_PRECISION, 0.1), 1.0) ** 0.5
 
     def _observed_plan(self, guesses: Floats) -> Plan:
-        problem, guess = self.problem, float(guesses[0])
-        origin = min(max(problem.asymptotics.observed.estimate, 0.0), 0.999 * max(guess, 0.0))
+        guess = float(guesses[0])
+        origin = min(max(self.problem.asymptotics.observed.estimate, 0.0), 0.999 * max(guess, 0.0))
         width = self._step * max(guess - origin, 0.0 if self.rule.modified else 0.7 * self.scale)
         # The formulas more often fall short than overshoot.
         lowest = max(guess - 0.7 * width, 0.0 if self.rule.modified else NEAR_ZERO * self.scale)
-        values, columns = _rounded(lowest + width * np.array([0, 0.9, 2.1])), range(3)
-        sources = [source_at(problem, value, columns, 0.5) for value in values]
-        sources += [source_at(problem, 0.0, columns), *deficit_sources(problem, columns, 1.3)]
-        sources.append(source_below(problem, values[1], tail_depth(problem, values[1]), columns))
-        return Plan(problem, values, sources)
+        grid = lowest + width * np.array([0, 0.9, 2.1])
+        return observed_plan(self.problem, following_bends(self.problem, grid, self.precision))
 
     def _band_plan(self, guesses: Floats) -> Plan:
-        problem, step = self.problem, 1.2 * self._step
-        low, high = max(0.9 * guesses.min(), 0.0), 1.2 * guesses.max()
+        problem, step = self.problem, 1.3 * self._step
+        low, high = max(0.95 * guesses.min(), 0.0), 1.15 * guesses.max()
         if self.rule.modified:
-            grid = np.geomspace(low, high, min(math.ceil(math.log(high / low) / step) + 1, 24))
+            count = min(max(math.ceil(math.log(high / low) / step) + 1, 3), MOST_VALUES)
+            grid, flat = closer_where_flat(problem, np.geomspace(low, high, count))
         else:
-            grid = np.linspace(NEAR_ZERO * self.scale, high, math.ceil(2.5 / step) + 1)
-        values = _rounded(grid if len(grid) > 2 else np.linspace(low, high, 3))
-        columns = range(len(values))
-        middle = min(int(np.searchsorted(values, np.median(guesses))), len(values) - 1)
-        sources = [
-            source_at(problem, 0.0, columns),
-            source_below(problem, 0.0, _BAND_DEFICIT, columns[: middle + 1]),
-        ]
-        for column, value in enumerate(values):
-            sources.append(source_at(problem, value, [column], 0.5))
-            if not problem.overlaps(value):
-                depth = TYPICAL_DEPTH + 0.7 * (column < middle)
-                sources.append(source_below(problem, value, depth, [column]))
-        return Plan(problem, values, sources)
+            grid, flat = np.linspace(NEAR_ZERO * self.scale, high, math.ceil(2.5 / step) + 1), []
+        values = following_bends(problem, grid, self.precision)
+        rugged = [any(first <= value < last for first, last in flat) for value in values]
+        return band_plan(problem, values, float(np.median(guesses)), rugged)

@@ -2,13 +2,13 @@
 
 from concurrent.futures import Executor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
-from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.core.files import PathLike
 from muhat.core.model import Model
@@ -17,16 +17,18 @@ from muhat.ensembles.blocks import Runner
 from muhat.ensembles.executors import require_toys
 from muhat.ensembles.shards import Shard, StoredToys, require_shard_options, run_shard
 from muhat.frequentist.asymptotic import tested
-from muhat.frequentist.pool import Pool, failure_warnings, grid_plan
+from muhat.frequentist.batch import failure_warnings
+from muhat.frequentist.plans import grid_plan
+from muhat.frequentist.pool import Pool
 from muhat.frequentist.problem import Problem
 from muhat.frequentist.records import Histograms, HypothesisTest
+from muhat.frequentist.saddles import NoSaddle
 from muhat.frequentist.sums import MOST_FOR_TEST, TooManyOutcomes, summed_outcomes
-from muhat.frequentist.tails import Outcomes, Tails
-from muhat.frequentist.validity import cls_holds
+from muhat.frequentist.tails import Tails
+from muhat.frequentist.validity import approximate_tests
 
 _LEVELS = ndtr(BAND).tolist()
 _DEFAULT_TOYS, _MOST_TOYS = 2000, 1_000_000
-_HISTOGRAM_BINS = 60
 
 
 def _test(
@@ -53,13 +55,14 @@ def _test(
     if shard is not None:
         require_shard_options(shard, toys=toys, seed=seed, store=store)
     elif store is None or toys is None:
-        if choose and cls_holds(problem):
-            return tested(problem.asymptotics, value)
+        if choose and (found := _at_large_counts(problem, value)):
+            return found
         if choose or toys is None:
             with suppress(TooManyOutcomes):
                 outcomes = summed_outcomes(problem, value, MOST_FOR_TEST)
                 tails = outcomes.tails(problem.observed(value), _LEVELS)
-                return _result(problem, value, outcomes, tails, None)
+                shown = outcomes.histograms(outcomes.edges(problem.observed(value)))
+                return _result(problem, value, shown, tails, None)
     plan, count = grid_plan(problem, [value]), toys or _DEFAULT_TOYS
     advice = "For a quick, approximate answer use the method cls-asymptotic."
     with Runner(
@@ -67,32 +70,64 @@ def _test(
     ) as runner:
         if shard is not None and store is not None:
             return run_shard(runner, plan.requests(count), shard, store)
-        while True:
-            pool = Pool(plan, runner, count, _LEVELS)
-            estimate, error = (x.item() for x in pool.estimate(partial(_headline, problem)))
-            wanted = precision * estimate if precision and not toys else np.inf
-            if error <= wanted or wanted == np.inf or count >= _MOST_TOYS:
-                break
-            count = min(count * int(min(np.nan_to_num(error / wanted) ** 2 + 2, 20)), _MOST_TOYS)
-    tails, warnings = Tails(*np.array(pool.tails[0])[..., 0]), []
-    if error > wanted:
-        warnings.append(f"{count:,} toys for each hypothesis did not reach the precision.")
+        pool = Pool(plan, runner, toys or plan.whole_blocks(count), _LEVELS)
+        precise = bool(toys) or precision is None or _refined(pool, precision)
+    tails, error = Tails(*np.array(pool.tails)[:, 0, :, 0]), _headline(pool)[1]
+    warnings = failure_warnings(pool.failed, pool.toys)
+    if not precise:
+        warnings.append(f"{pool.count:,} toys for each hypothesis did not reach the precision.")
     if tails.clsb[0] == 0:
-        error = 1 / count
-        warnings.append(f"No toy was as extreme as the data: the p-value is below {3 / count:.1g}.")
-    warnings += failure_warnings(pool.failed, pool.toys)
+        error = 1 / pool.count
+        warnings.append(f"No toy was as extreme as the data: the p-value is below {3 * error:.1g}.")
     counts = {"toys": pool.toys, "failed_fits": pool.failed, "seed": runner.seed, "mc_error": error}
-    return _result(problem, value, pool.last, tails, counts, warnings)
+    return _result(problem, value, pool.histograms(0), tails, counts, warnings)
 
 
-def _headline(problem: Problem, tails: Tails) -> Floats:
-    return np.asarray((tails.cls if problem.statistic.side > 0 else tails.clsb)[0])
+def _at_large_counts(problem: Problem, value: float) -> HypothesisTest | None:
+    if not (large := approximate_tests(problem)):
+        return None
+    formulas = tested(problem.asymptotics, value)
+    if not large.corrected:
+        return formulas
+    try:
+        tails = large.corrected.tails(value)
+    except NoSaddle:
+        return None
+    if not tails.clb[0] > 0:
+        return formulas
+    return replace(
+        formulas, method="cls-saddlepoint", ensemble=f"{problem.ensemble}, saddle points",
+        p_value=float(tails.clsb[0]), **_cls_fields(tails),
+    )  # fmt: skip
+
+
+def _cls_fields(tails: Tails) -> dict[str, Any]:
+    cls, *band = tails.cls.tolist()
+    clsb, clb = float(tails.clsb[0]), float(tails.clb[0])
+    return {"cls": cls, "clsb": clsb, "clb": clb, "expected": tuple(band)}
+
+
+def _refined(pool: Pool, precision: float) -> bool:
+    """Add toys, and say whether they reached the precision."""
+    while True:
+        estimate, error = _headline(pool)
+        if error <= precision * estimate or pool.count >= _MOST_TOYS:
+            return error <= precision * estimate
+        growth = min(1.1 * (error / (precision * estimate)) ** 2, 10) if estimate > 0 else 10
+        pool.extend(pool.plan.whole_blocks(min(pool.count * np.fmax(growth, 1.2), _MOST_TOYS)))
+
+
+def _headline(pool: Pool) -> tuple[float, float]:
+    """CLs if there is one, else the p-value; and its error."""
+    has_cls = pool.plan.problem.statistic.side > 0
+    estimate, error = pool.estimate(lambda tails: (tails.cls if has_cls else tails.clsb)[:, 0, 0])
+    return float(estimate), float(np.nan_to_num(error, nan=1.0))
 
 
 def _result(
     problem: Problem,
     value: float,
-    outcomes: Outcomes,
+    shown: Histograms,
     tails: Tails,
     toys: dict[str, Any] | None,
     warnings: list[str] | None = None,
@@ -101,9 +136,7 @@ def _result(
     if has_cls := problem.statistic.side > 0:
         if tails.clb[0] == 0:
             raise InferenceError("No background toy resembles the data. Ask for more toys.")
-        cls, *band = tails.cls.tolist()
-        fields |= {"cls": cls, "clsb": float(tails.clsb[0]), "clb": float(tails.clb[0])}
-        method, fields["expected"] = f"cls-{method}", tuple(band)
+        method, fields = f"cls-{method}", fields | _cls_fields(tails)
     return HypothesisTest(
         method=method,
         poi=problem.poi,
@@ -112,22 +145,10 @@ def _result(
         p_value=float(tails.clsb[0]),
         statistic=problem.statistic.name,
         ensemble=problem.ensemble + ("" if toys else ", exact sum"),
-        histograms=_histograms(outcomes, observed, has_cls),
+        histograms=shown if has_cls else replace(shown, background=None),
         warnings=(*problem.asymptotics.warnings(value), *(warnings or ())),
         **fields,
     )
-
-
-def _histograms(outcomes: Outcomes, observed: float, has_background: bool) -> Histograms:
-    """The edges span the observed value and all but 0.1% at each end; the end bins take those."""
-    values = outcomes.values
-    weights = np.cumsum(outcomes.signal + has_background * outcomes.background)
-    ends = values[np.searchsorted(weights, weights[-1] * np.array([1e-3, 1 - 1e-3]))]
-    span = np.append(ends, observed)
-    edges = np.histogram_bin_edges(span[np.isfinite(span)], _HISTOGRAM_BINS)
-    count = partial(np.histogram, np.clip(values, edges[0], edges[-1]), edges)
-    background = count(weights=outcomes.background)[0] if has_background else None
-    return Histograms(edges, count(weights=outcomes.signal)[0], background)
 
 
 chosen_test, toy_test = partial(_test, True), partial(_test, False)

@@ -25,11 +25,10 @@ from muhat.exact.intervals import MAX_COUNT, MAX_LEVEL, poisson_interval
 from muhat.fitting.best import poi_index
 from muhat.fitting.profile import restarting
 from muhat.frequentist.asymptotic import Asymptotics, tested
-from muhat.frequentist.batch import TIE, require_few_failures, statistic_values
+from muhat.frequentist.batch import TIE, failure_warnings, require_few_failures, statistic_values
 from muhat.frequentist.inversion import End, Plan, PValues, farthest_accepted
 from muhat.frequentist.known_background import known_background
 from muhat.frequentist.mixture import Mixture
-from muhat.frequentist.pool import failure_warnings
 from muhat.frequentist.problem import Problem
 from muhat.frequentist.profile_interval import free_profile, segments_below
 from muhat.frequentist.records import ConfidenceInterval

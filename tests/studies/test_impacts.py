@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from workspaces import EXAMPLE, random_workspace
+from workspaces import EXAMPLE, MU, modifier, random_workspace, sample, workspace
 
 import muhat
 
@@ -116,3 +116,11 @@ def test_commands(cli):
     assert "group 'x'" in cli("impacts", EXAMPLE, "--group", "x=nothing*").err
     assert "two or more" in cli("compatibility", EXAMPLE, "--group", "all=*").err
     assert cli("impacts", EXAMPLE, "--group", "top").status == 2
+
+
+def test_an_error_ends_where_an_empty_bin_would_turn_negative():
+    signal = sample("s", [5, 2], MU, modifier("stat", "staterror", [0.5, 0.2]))
+    model = muhat.load(workspace({"SR": ([20, 0], [signal, sample("b", [20, 0])])}))
+    found = muhat.impacts(model, workers=1)
+    # Above zero, −ln L = 2μ + 5μ − 20·ln(1 + μ/4), but for the small errors of the simulation.
+    assert (found.estimate, *found.errors) == pytest.approx((0, 0, 0.233), abs=0.005)

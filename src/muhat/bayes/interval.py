@@ -3,21 +3,19 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from muhat.bayes.density import Density, Segments
-from muhat.bayes.expected import Running, expected_outcomes
-from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal, integrate
+from muhat.bayes.expected import Running
+from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.problem import NamedPriors, pose
-from muhat.bayes.records import BayesianResult, common_fields
+from muhat.bayes.records import BayesianResult, observed_and_expected
 from muhat.core.arrays import Floats
 from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.core.records import BAND_HEADER, Interval, band_cells
 from muhat.core.result import UNEXPORTED, Table
-from muhat.ensembles.seeds import chosen_seed
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -82,31 +80,22 @@ def bayes_interval(
 ) -> BayesianInterval:
     """`precision` is relative to the interval's length. `signal` defaults to the start value."""
     problem, goal = pose(model, poi, prior, priors), interval_goal(cl, central, precision)
-    band: dict[str, Any] = {}
-    notes: tuple[str, ...] = ()
-    if expected or signal is not None:
-        signal = float(model.parameters.start[problem.index]) if signal is None else signal
-        running, purpose = (
-            Running(seed, toys, workers, executor, store),
-            f"bayes interval {cl} {central}",
-        )
-        outcomes = expected_outcomes(problem, goal, purpose, signal, signal, calculation, running)
-        band = {
-            "expected": tuple(length / 2 for length in outcomes.band),
-            "expected_errors": tuple(error / 2 for error in outcomes.band_errors),
-            "signal": signal,
-            "toy_intervals": outcomes.values,
-        }
-        seed, notes = outcomes.seed, outcomes.notes
-    seed = chosen_seed(seed)
-    integral = integrate(problem, goal, calculation, seed)
+    if expected and signal is None:
+        signal = float(model.parameters.start[problem.index])
+    running = Running(seed, toys, workers, executor, store)
+    integral, outcomes, fields = observed_and_expected(
+        problem, goal, f"bayes interval {cl} {central}", signal, signal, calculation, running
+    )
+    if outcomes:
+        fields["expected"] = tuple(length / 2 for length in outcomes.band)
+        fields["expected_errors"] = tuple(error / 2 for error in outcomes.band_errors)
+        fields["toy_intervals"] = outcomes.values
     (low, high, mode), errors = (part.tolist() for part in integral.estimate(goal.summary))
-    fields = common_fields(integral, seed, notes)
     segments = _segments(fields["density"], cl, central)
     return BayesianInterval(
         cl=cl, estimate=mode, low=low, high=high, segments=segments, central=central,
         is_upper_limit=len(segments) == 1 and low == problem.prior.lower,
-        mc_error=max(errors[:2]), estimate_error=errors[2], **band, **fields,
+        mc_error=max(errors[:2]), estimate_error=errors[2], **fields,
     )  # fmt: skip
 
 

@@ -3,20 +3,18 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
-from muhat.bayes.expected import Running, expected_outcomes
-from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal, integrate
+from muhat.bayes.expected import Running
+from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.problem import NamedPriors, pose
-from muhat.bayes.records import BayesianResult, common_fields
+from muhat.bayes.records import BayesianResult, observed_and_expected
 from muhat.core.arrays import Floats
 from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.core.records import Limit
 from muhat.core.result import UNEXPORTED
-from muhat.ensembles.seeds import chosen_seed
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -60,21 +58,16 @@ def bayes_limit(
 ) -> BayesianLimit:
     """The value below which the posterior has the probability `cl`. A `signal` implies a band."""
     problem, goal = pose(model, poi, prior, priors, least=0.0), limit_goal(cl, precision)
-    band: dict[str, Any] = {}
-    notes: tuple[str, ...] = ()
-    if expected or signal is not None:
-        running, signal = Running(seed, toys, workers, executor, store), signal or 0.0
-        outcomes = expected_outcomes(
-            problem, goal, f"bayes limit {cl}", signal, 0.0, calculation, running
-        )
-        band = {"expected": outcomes.band, "expected_errors": outcomes.band_errors}
-        band |= {"signal": signal, "toy_limits": outcomes.values[:, 1]}
-        seed, notes = outcomes.seed, outcomes.notes
-    seed = chosen_seed(seed)
-    integral = integrate(problem, goal, calculation, seed)
+    signal = 0.0 if expected and signal is None else signal
+    running = Running(seed, toys, workers, executor, store)
+    integral, outcomes, fields = observed_and_expected(
+        problem, goal, f"bayes limit {cl}", signal, 0.0, calculation, running
+    )
+    if outcomes:
+        fields |= {"expected": outcomes.band, "expected_errors": outcomes.band_errors}
+        fields["toy_limits"] = outcomes.values[:, 1]
     (_, value), (_, error) = integral.estimate(goal.summary)
-    fields = common_fields(integral, seed, notes)
-    return BayesianLimit(cl=cl, observed=float(value), mc_error=float(error), **band, **fields)
+    return BayesianLimit(cl=cl, observed=float(value), mc_error=float(error), **fields)
 
 
 quadrature_limit = partial(bayes_limit, calculation=QUADRATURE)

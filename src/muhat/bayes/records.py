@@ -6,8 +6,11 @@ from typing import Any
 
 from muhat.bayes.density import Density
 from muhat.bayes.diagnostics import Diagnostics
-from muhat.bayes.integrate import Integral
+from muhat.bayes.expected import Outcomes, Running, expected_outcomes
+from muhat.bayes.integrate import Goal, Integral, integrate
+from muhat.bayes.problem import Problem
 from muhat.core.result import UNEXPORTED, Result
+from muhat.ensembles.seeds import chosen_seed
 
 _CUT_OFF = 0.02  # the density at the prior's end, times the posterior's width
 
@@ -52,3 +55,23 @@ def common_fields(
         "seed": seed,
         "warnings": problem.model.warnings + notes,
     }
+
+
+def observed_and_expected(
+    problem: Problem,
+    goal: Goal,
+    purpose: str,
+    signal: float | None,
+    fitted_at: float | None,
+    calculation: str | None,
+    running: Running,
+) -> tuple[Integral, Outcomes | None, dict[str, Any]]:
+    """The integral, the outcomes of pseudo-experiments if there is a `signal`, and their fields."""
+    outcomes = None
+    if signal is not None:
+        outcomes = expected_outcomes(
+            problem, goal, purpose, signal, fitted_at or 0.0, calculation, running
+        )
+    seed, notes = (outcomes.seed, outcomes.notes) if outcomes else (chosen_seed(running.seed), ())
+    integral = integrate(problem, goal, calculation, seed)
+    return integral, outcomes, common_fields(integral, seed, notes) | {"signal": signal}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from muhat.bayes.prior_forms import prior_for
+from muhat.bayes.problem import regrouped
 from muhat.core.arrays import Floats
 from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson
@@ -21,21 +22,12 @@ def with_data(model: Model, data: Floats) -> Model:
         twin = object.__new__(type(model))
         twin.__dict__.update(model.__dict__, data=data)
         return twin
-    description, parameters = model.description, model.parameters
     *counts, auxiliary = np.split(data, model.layout.first_bins[1:])
-    channels = zip(description.channels, counts, strict=True)
-    flat = list(map(_observing, parameters.flat, auxiliary.tolist()))
-    definitions = {
-        name: flat[where] if isinstance(description.parameters[name], list) else flat[where.start]
-        for name, where in parameters.slices.items()
-    }
-    return BinnedModel(
-        replace(
-            description,
-            channels=tuple(replace(channel, observed=n) for channel, n in channels),
-            parameters=definitions,
-        )
-    )
+    pairs = zip(model.description.channels, counts, strict=True)
+    channels = tuple(replace(channel, observed=n) for channel, n in pairs)
+    flat = list(map(_observing, model.parameters.flat, auxiliary.tolist()))
+    parameters = regrouped(model.parameters, flat)
+    return BinnedModel(replace(model.description, channels=channels, parameters=parameters))
 
 
 def _observing(parameter: Parameter, observed: float) -> Parameter:

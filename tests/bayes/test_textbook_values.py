@@ -177,7 +177,7 @@ def test_flat_priors_add_one_event_to_each_bin():
             np.bincount(np.arange(10) % bins, minlength=bins), return_counts=True
         )
         results = [bayes_interval(muhat.counting(observed=int(n)), cl=0.68) for n in counts]
-        assert repeats @ [result.density.mean() for result in results] == pytest.approx(total)
+        assert repeats @ [result.density.mean() for result in results] == case.near(total)
 
 
 def test_median_and_mean_expected_limit():

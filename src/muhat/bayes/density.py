@@ -36,7 +36,10 @@ class Density(NamedTuple):
         return np.interp(np.asarray(probabilities, dtype=float), self.cumulative, self.edges)
 
     def mean(self) -> float:
-        return float(self.centres @ np.diff(self.cumulative))
+        """The density's slope moves a cell's centre of mass by step² · slope / (12 · height)."""
+        steps = np.diff(self.edges)
+        tilt = np.diff(self.heights) @ (steps[1:] ** 2 + steps[:-1] ** 2) / 24
+        return float(self.centres @ np.diff(self.cumulative) + tilt)
 
     def sd(self) -> float:
         return float(np.sqrt((self.centres - self.mean()) ** 2 @ np.diff(self.cumulative)))

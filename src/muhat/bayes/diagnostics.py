@@ -24,17 +24,24 @@ class Diagnostics:
     divergences: int
 
     def problem(self) -> str | None:
-        if not self.r_hat < MAX_R_HAT:
-            return f"the chains disagree (R-hat is {self.r_hat:.3f})"
         if not self.worst_r_hat < MAX_NUISANCE_R_HAT:
             return (
                 f"the chains disagree on {self.worst_parameter} (R-hat is {self.worst_r_hat:.3f})"
             )
+        if not self.r_hat < MAX_R_HAT:
+            return f"the chains disagree (R-hat is {self.r_hat:.3f})"
         if not self.effective_size > MIN_EFFECTIVE_SIZE:
             return f"there are only {self.effective_size:.0f} effective draws"
         if self.divergences > MAX_DIVERGENT_SHARE * self.draws:
             return f"{self.divergences} of {self.draws} trajectories diverged"
         return None
+
+    def shortfall(self) -> float:
+        """About how many times longer the chains must run to agree. R-hat² − 1 falls as 1/draws."""
+        return max(
+            (self.r_hat**2 - 1) / (MAX_R_HAT**2 - 1),
+            (self.worst_r_hat**2 - 1) / (MAX_NUISANCE_R_HAT**2 - 1),
+        )
 
 
 def _halves(chains: Floats) -> Floats:

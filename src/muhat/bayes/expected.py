@@ -217,7 +217,9 @@ def plan(problem: Problem, goal: Goal, truth: Floats, calculation: str | None) -
             typical.marginal, problem.prior, guide.bulk(typical.marginal, goal.level), goal.level
         )
         beyond = 1 - typical.curve().density.cdf(bulk[1] + 20 * (bulk[2] - bulk[1]))
-        bulk = bulk if beyond < 0.02 * (1 - goal.level) else None
+        # Short chains would stay where they start on a ridge, and would miss a heavy tail.
+        on_ridge = typical.windows is not None and typical.windows.core.on_ridge
+        bulk = None if on_ridge or beyond >= 0.02 * (1 - goal.level) else bulk
     checks, columns = typical.diagnostics, len(typical.estimate(goal.summary)[0]) + 1
     slowness = 1.0 if checks is None else checks.draws / checks.effective_size
     length = _SHORTEST * min(math.ceil(slowness / 2), 16)

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from muhat.bayes.guide import Guide
 from muhat.bayes.integrate import Goal, Integral, integrate
 from muhat.bayes.marginal import Curve
@@ -92,6 +90,15 @@ def _flat_over_peak(integral: Integral, null: float) -> Problem:
     return widest.under(widest.prior.within(min(low, null), max(high, null)))
 
 
+def impossible_at(problem: Problem, null: float) -> bool:
+    """An empty template may still be filled by a variation, on either side."""
+    start = problem.model.parameters.vector({problem.poi: null})
+    varied = problem.region.fixing(problem.index).free & (start == 0)
+    return all(
+        problem.model.impossible(start + pull * varied, problem.data) for pull in (0.1, -0.1)
+    )
+
+
 def _exponential(logarithm: float) -> float:
     return math.exp(logarithm) if logarithm < 709 else math.inf
 
@@ -122,13 +129,7 @@ def bayes_factor(
         )
     if not math.isfinite(null):
         raise InputError(f"null must be a finite number, not {null}.")
-    at_null = np.where(
-        np.arange(len(model.parameters)) == problem.index, null, model.parameters.start
-    )
-    if model.impossible(
-        np.where(problem.region.fixing(problem.index).free & (at_null == 0), 0.1, at_null),
-        model.data,
-    ):
+    if impossible_at(problem, null):
         raise InferenceError(
             f"The data are impossible at {problem.poi} = {null:g}, so the Bayes factor is infinite."
         )

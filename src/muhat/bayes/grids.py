@@ -53,3 +53,14 @@ def interpolated(nodes: Floats, values: Floats, cells: Ints, positions: Floats) 
 
 def cells_of(nodes: Floats, positions: Floats) -> Ints:
     return np.clip(np.searchsorted(nodes, positions, side="right") - 1, 0, len(nodes) - 2)
+
+
+def gauss_points(edges: Floats) -> Floats:
+    """Two rows: the points of Gauss's two-point rule in each cell."""
+    return edges[:-1] + (0.5 + np.array([[-1.0], [1.0]]) / math.sqrt(12)) * np.diff(edges)
+
+
+def log_integrals(edges: Floats, logs: Floats) -> Floats:
+    """ln of each cell's integral, from the integrand's logarithms at the `gauss_points`."""
+    logs = np.logaddexp(*logs) + np.log(np.diff(edges) / 2)
+    return np.where(logs < np.inf, logs, -np.inf)

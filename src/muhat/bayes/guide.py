@@ -7,29 +7,21 @@ import numpy as np
 
 from muhat.bayes.grids import distinct
 from muhat.bayes.marginal import LOG_ZERO, Marginal
+from muhat.bayes.modes import HIGHEST_MODE, fit_with_modes
 from muhat.bayes.problem import Problem
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.fitting.best import BestFit, best_fit
-from muhat.fitting.minimise import NEAREST, THOROUGH, Minimum
+from muhat.fitting.best import BestFit
+from muhat.fitting.minimise import NEAREST, Minimum
 from muhat.fitting.profile import Profile, restarting
 from muhat.kernels.metric import new_factors
 from muhat.kernels.sampler import factorise_metric
 
-# Modes up to twice this much higher in −ln L can still carry weight.
-_MODES = THOROUGH._replace(margin=4.0, restarts=8)
 # An empty bin then has the stiffness of its Poisson term, e^(−ν), over the wall at ν = 0.
 _ONE_EVENT = 1.0
 _FALLEN, _NEGLIGIBLE = 2.0, 25.0  # in ln L′ and in the logarithm of the posterior's mass
 _MAX_STEPS, _MAX_FLAT_STEPS = 120, 40
 _MAX_PROBED, _PROBED_ERRORS = 60, 1e3
-
-
-def fit_with_modes(problem: Problem, start: Floats) -> tuple[BestFit, list[Floats]]:
-    """The best fit, and the other minima that may carry weight."""
-    fit = best_fit(problem.model, start, problem.data, problem.fitting_region(), _MODES)
-    highest = fit.minimum.value + 2 * _MODES.margin
-    return fit, [x for value, x in fit.minimum.others if value < highest]
 
 
 class Guide:
@@ -105,7 +97,7 @@ class Guide:
                 start[None], problem.data[None], self.profile.region, NEAREST
             )
             new = min(abs(other.points[0, problem.index] - peak) for peak in known) > self.scale
-            if new and other.converged[0] and other.values[0] < best.value + 3 * _MODES.margin:
+            if new and other.converged[0] and other.values[0] < best.value + 1.5 * HIGHEST_MODE:
                 found.append(other.points[0])
                 known.append(other.points[0, problem.index])
         return found

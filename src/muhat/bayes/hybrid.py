@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from muhat.bayes.diagnostics import MAX_NUISANCE_R_HAT, r_hat
-from muhat.bayes.guide import fit_with_modes
 from muhat.bayes.marginal import jackknife
+from muhat.bayes.modes import fit_with_modes
 from muhat.bayes.problem import Problem
 from muhat.bayes.sampler import Sampler
 from muhat.core.arrays import Flags, Floats

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from muhat.bayes.density import Density, density_from
-from muhat.bayes.grids import cells_of, distinct, interpolated, refined
+from muhat.bayes.grids import cells_of, distinct, gauss_points, interpolated, log_integrals, refined
 from muhat.bayes.priors import Prior
 from muhat.core.arrays import Floats
 
 # Stands for ln 0, so that differences stay finite.
 LOG_ZERO = -1e30
+# With this many cells, precision matters more than speed: each gets two points instead of one.
+PRECISE_CELLS = 40_000
 _SMOOTHED_NODES, _ROUGH, _DEEPEST = 4.0, 0.004, 30.0
 
 
@@ -28,7 +30,8 @@ class Cells:
         self.nodes, self.edges = nodes, refined(coarse, math.ceil(count / len(coarse)))
         self.centres = (self.edges[1:] + self.edges[:-1]) / 2
         self.owners = cells_of(nodes, self.centres)
-        self.log_masses = prior.log_masses(self.edges)
+        self.prior, self.log_masses = prior, prior.log_masses(self.edges)
+        self.precise = count >= PRECISE_CELLS
 
     def weights(self) -> Floats:
         """Of each node, in the integral of prior × curve if that is straight between the nodes."""
@@ -53,6 +56,10 @@ class Curve:
     @cached_property
     def _integrated(self) -> tuple[Density, float]:
         cells = self.cells
+        if cells.precise:
+            points = gauss_points(cells.edges)
+            logs = self.log_at(points) + cells.prior.log_density(points)
+            return density_from(cells.edges, log_integrals(cells.edges, logs))
         logs = interpolated(cells.nodes, self.logs, cells.owners, cells.centres)
         return density_from(cells.edges, logs + cells.log_masses)
 

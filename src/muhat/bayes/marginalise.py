@@ -10,25 +10,30 @@ from muhat.bayes.grids import distinct, stretched
 from muhat.bayes.marginal import Cells, Marginal, conditional_curves, marginal_from
 from muhat.bayes.priors import Prior
 from muhat.bayes.problem import only_scales
+from muhat.bayes.ridge import Ridge, follows_ridge
 from muhat.bayes.sampler import CHAINS, Sampler
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 
 _CHUNK = 128  # draws of each chain; their curves are summed together
-_BATCHES_PER_CHAIN = 8
+_BATCHES = 32
 _ROUND, _LEAST_ROUNDS = 4, 2  # a round is this many chunks, which makes equal batches
 _MAX_DRAWS = 4_000_000
-_PATIENT_AFTER, _HOPELESS_AFTER = 16_000, 100_000
+_PATIENT_AFTER, _HOPELESS_AFTER = 16_000, 200_000
+_PATIENCE = 8  # how much longer the second warm-up is
+_STUCK = 8.0  # first draws that fall this far short of agreeing are not worth adding to
 _KEPT_NUMBERS = 10_000_000
-_NODE_SPACING = 0.07
+_NODE_SPACING = 0.07  # in widths of the draws
 
 
-def nodes_for(values: Floats, least_width: float, prior: Prior, peaks: Floats) -> Floats:
+def _nodes_for(
+    values: Floats, least_width: float, prior: Prior, peaks: Floats, spacing: float
+) -> Floats:
     """Nodes for the curves of a parameter with these draws, and with modes at the `peaks`."""
     low, centre, high = np.quantile(values, [0.1, 0.5, 0.9])
     width = max((high - low) / 2, least_width)
     lower, upper = max(prior.lower, centre - 1e4 * width), min(prior.upper, centre + 1e4 * width)
-    nodes = stretched(centre, width, lower, upper, _NODE_SPACING)
+    nodes = stretched(centre, width, lower, upper, spacing)
     if np.ptp(peaks) > 30 * least_width:
         around = np.add.outer(peaks, least_width * np.linspace(-30, 30, 100)).ravel()
         spread = np.linspace(peaks.min(), peaks.max(), 50)
@@ -44,11 +49,17 @@ class Marginalisation:
     """
 
     def __init__(
-        self, sampler: Sampler, index: int, warm: Floats | None = None, length: int = _CHUNK
+        self,
+        sampler: Sampler,
+        index: int,
+        warm: Floats | None = None,
+        length: int = _CHUNK,
+        spacing: float = _NODE_SPACING,
     ) -> None:
         """`warm` are the last draws of a warm-up that is already done. `length` is a chunk's."""
-        self.sampler, self.index, self.patience = sampler, index, 1
-        self.length, self.chunk = length, length * CHAINS
+        self.sampler, self.index, self.chunk = sampler, index, length * CHAINS
+        self._chains: Sampler | Ridge = sampler
+        self._spacing, self._renewed = spacing, False
         # Unless the parameter only scales yields, a curve costs more than ten draws.
         self._stride = 1 if only_scales(sampler.model, index) else 4
         self._start(sampler.warm_up() if warm is None else warm)
@@ -57,7 +68,7 @@ class Marginalisation:
         sampler, index = self.sampler, self.index
         prior, peaks = sampler.priors[index], np.array(sampler.modes)[:, index]
         least = 0.2 * min(sampler.widths[index], sampler.first_widths[index])
-        self.nodes = nodes_for(draws[:, index], least, prior, peaks)
+        self.nodes = _nodes_for(draws[:, index], least, prior, peaks, self._spacing)
         self._weights = Cells(self.nodes, prior, 1000).weights()
         self._curves: list[Floats] = []
         self._values: list[Floats] = []
@@ -73,14 +84,34 @@ class Marginalisation:
     def count(self) -> int:
         return len(self._curves) * self.chunk
 
+    @property
+    def on_ridge(self) -> bool:
+        return isinstance(self._chains, Ridge)
+
+    def begin(self) -> None:
+        """A first round of draws, from chains that move."""
+        self.extend(_ROUND)
+        if self.diagnostics().shortfall() > _STUCK:
+            self._renew()
+            self.extend(_ROUND)
+
+    def _renew(self) -> None:
+        """Start again, with chains that suit a difficult posterior."""
+        self._renewed = True
+        if follows_ridge(self.sampler):
+            self._chains = Ridge(self.sampler, self.draws[:, -1])
+            self._start(self._chains.warm_up())
+        else:
+            self._start(self.sampler.warm_up(_PATIENCE))
+
     def extend(self, chunks: int) -> None:
-        sampler = self.sampler
+        sampler, chains = self.sampler, self._chains
         for _ in range(chunks):
-            draws = sampler.run(self.length)
+            draws = chains.run(self.chunk // chains.chains)
             points = draws[:, :: self._stride].reshape(-1, draws.shape[2])
             nlls = sampler.model.along(points, sampler.data, self.index, self.nodes)
             curves = conditional_curves(nlls, self._weights)
-            self._curves.append(curves.reshape(CHAINS, 2, -1, len(self.nodes)).sum(axis=2))
+            self._curves.append(curves.reshape(len(draws), 2, -1, len(self.nodes)).sum(axis=2))
             self._values.append(draws[:, :, self.index].copy())
             self._draws.append(draws[:, :: self._thinning].copy())
             if sum(kept.size for kept in self._draws) > _KEPT_NUMBERS:
@@ -88,7 +119,7 @@ class Marginalisation:
 
     def marginal(self) -> Marginal:
         halves = np.concatenate(self._curves, axis=1)
-        per_chain = min(_BATCHES_PER_CHAIN, halves.shape[1])
+        per_chain = min(_BATCHES // len(halves), halves.shape[1])
         starts = np.arange(per_chain) * halves.shape[1] // per_chain
         batches = np.add.reduceat(halves, starts, axis=1)
         return marginal_from(self.nodes, batches.reshape(-1, len(self.nodes)))
@@ -97,13 +128,13 @@ class Marginalisation:
         values, free = ranks(np.concatenate(self._values, axis=1)), self.sampler.region.free
         each = np.where(free, r_hat(self.draws), 0)
         return Diagnostics(
-            chains=CHAINS,
+            chains=len(values),
             draws=self.count,
             r_hat=float(r_hat(values)),
             effective_size=effective_size(values),
             worst_r_hat=float(each.max()),
             worst_parameter=self.sampler.model.parameters.labels[each.argmax()],
-            divergences=self.sampler.divergences,
+            divergences=self._chains.divergences,
         )
 
     def refine(self, shortfall: Callable[[Marginal], float]) -> tuple[Marginal, Diagnostics]:
@@ -116,15 +147,17 @@ class Marginalisation:
             problem, needed = diagnostics.problem(), shortfall(marginal) ** 2
             if problem is None and needed <= 1:
                 return marginal, diagnostics
-            if problem and self.count >= _PATIENT_AFTER and self.patience == 1:
-                self.patience = 8
-                self._start(self.sampler.warm_up(self.patience))
-            elif problem and self.count >= _HOPELESS_AFTER:
+            lacking, long = diagnostics.shortfall(), self.count >= _PATIENT_AFTER
+            if problem and not self._renewed and (long or lacking > _STUCK):
+                self._renew()
+            elif problem and long and self.count * max(lacking, 1) >= _HOPELESS_AFTER:
                 raise InferenceError(
                     f"The sampler did not converge in {self.count:,} draws: {problem}. The "
-                    "posterior may be improper; give free parameters finite bounds or a prior."
+                    "posterior has separate branches, or a ridge or tail too long to cross. Fix or "
+                    "bound free parameters, give them priors, or symmetrise the same-sign "
+                    "variations that `muhat check` lists."
                 )
-            elif not problem and self.count >= _PATIENT_AFTER and self.count * needed > _MAX_DRAWS:
+            elif not problem and long and self.count * needed > _MAX_DRAWS:
                 raise InferenceError(
                     f"This precision needs about {self.count * needed:,.0f} draws, more than the "
                     f"limit of {_MAX_DRAWS:,}. Ask for less."

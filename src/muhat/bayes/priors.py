@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from muhat.bayes.density import Density, density_from
-from muhat.bayes.grids import distinct, refined
+from muhat.bayes.grids import distinct, gauss_points, log_integrals, refined
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 
@@ -16,7 +16,6 @@ Shape = Callable[[Floats], Floats]
 
 LANDMARKS = (1e-9, 1e-3, 0.16, 0.5, 0.84, 1 - 1e-3, 1 - 1e-9)
 _FARTHEST = 1e30
-_GAUSS = 0.5 + np.array([[-1.0], [1.0]]) / math.sqrt(12)
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,7 @@ class Prior:
 
     def log_masses(self, edges: Floats) -> Floats:
         """The logarithm of its integral over each cell."""
-        steps = np.diff(edges)
-        logs = np.logaddexp(*self.log_density(edges[:-1] + _GAUSS * steps)) + np.log(steps / 2)
-        return np.where(logs < np.inf, logs, -np.inf)
+        return log_integrals(edges, self.log_density(gauss_points(edges)))
 
     def within(self, lower: float, upper: float) -> "Prior":
         """The same density, cut to a range."""

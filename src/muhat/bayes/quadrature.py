@@ -5,7 +5,7 @@ of the integrand on it matter to the posterior, and ranges grow while their ends
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -13,7 +13,8 @@ from numpy.polynomial import legendre
 
 from muhat.bayes.grids import distinct
 from muhat.bayes.guide import Guide, own_scale
-from muhat.bayes.marginal import LOG_ZERO, Marginal
+from muhat.bayes.marginal import LOG_ZERO, PRECISE_CELLS, Marginal
+from muhat.bayes.modes import thinness
 from muhat.bayes.priors import Prior
 from muhat.bayes.problem import Problem
 from muhat.core.arrays import Floats
@@ -21,11 +22,15 @@ from muhat.core.errors import InferenceError
 from muhat.core.parameters import Gaussian
 
 MAX_NUISANCES = 3
-_TOLERANCES = (1e-9, 1e-7, 1e-7, 3e-6)  # by the number of nuisance parameters
+_TOLERANCES = (1e-13, 1e-7, 1e-7, 3e-6)  # by the number of nuisance parameters
+# Across a wall or a narrow ridge the estimated error falls slowly, and overstates the true one.
+_PASSABLE, _AFTER_SHARE = 2e-3, 0.1  # this will do, once this share of the budget is spent
 _ORDER, _POI_ORDER = 8, 14
-_MAX_ROUNDS = 60
+_MAX_ROUNDS, _MAX_POSITIONS, _NODES_PER_WIDTH = 60, 20_000, 30
 _BLOCK = 2_000_000  # numbers held at a time
-_FINE = (1 - np.cos(np.linspace(0, math.pi, 201)[:-1])) / 2
+_FINE = (1 - np.cos(np.linspace(0, math.pi, 401))) / 2
+# L′ may go to zero as a power at the lower end.
+_FIRST_FINE = np.concatenate([[0], np.geomspace(1e-7, _FINE[200], 1500), _FINE[201:]])
 
 
 class TooCostly(InferenceError):
@@ -46,6 +51,7 @@ class _Axis:
     bounds: tuple[float, float]
     breaks: Floats
     order: int = _ORDER
+    error: float = math.inf  # in probability, before the last improvement
 
     def nodes(self) -> Floats:
         steps = np.diff(self.breaks)[:, None]
@@ -63,12 +69,14 @@ class _Axis:
     def improve(self, errors: Floats, heights: Floats, tolerance: float) -> bool:
         """Split and extend as the panels' errors and the posterior's heights demand."""
         breaks, steps, new = self.breaks, np.diff(self.breaks), []
-        if errors.sum() > tolerance:
+        self.error = float(errors.sum())
+        if self.error > tolerance:
             new += (breaks[:-1] + steps / 2)[errors > tolerance / len(errors)].tolist()
         for end, side, bound in zip((0, -1), (-1, 1), self.bounds, strict=True):
             span, panel = breaks[-1] - breaks[0], heights.reshape(-1, self.order)[end]
             if breaks[end] != bound and heights[end] * span > tolerance:
                 new.append(float(np.clip(breaks[end] + side * span, *self.bounds)))
+                self.error += heights[end] * span
             elif breaks[end] == bound and errors[end] > tolerance and panel[end] == panel.max():
                 new += [bound - side * steps[end] / parts for parts in (4, 8, 16, 32)]
         self.breaks = np.unique(np.append(breaks, new))
@@ -194,41 +202,52 @@ def _improve_poi(axis: _Axis, logs: Floats, prior: Prior, tolerance: float) -> t
 
 def _finely(axis: _Axis, logs: Floats) -> Marginal:
     """The polynomial through each panel's values, on a grid fine enough to stand for it."""
-    panels = logs.reshape(-1, axis.order)
-    tops = panels.max(axis=1, keepdims=True)
-    coefficients = np.exp(panels - tops) @ _rule(axis.order)[2].T
-    heights = coefficients @ legendre.legvander(np.append(2 * _FINE - 1, 1), axis.order - 1).T
-    # Where a negligible panel is not resolved, the polynomial is not to be believed.
-    places = np.append(_FINE, 1)
-    straight = np.array([np.interp(places, _rule(axis.order)[0], panel) for panel in panels])
-    noise = 100 * np.abs(coefficients[:, -2:]).sum(axis=1, keepdims=True)
-    fine = np.where(heights > noise, np.log(np.maximum(heights, 1e-300)) + tops, straight)
-    nodes = axis.breaks[:-1, None] + np.diff(axis.breaks)[:, None] * _FINE
-    nodes, first = np.unique(np.append(nodes, axis.breaks[-1]), return_index=True)
-    return Marginal(nodes, np.append(fine[:, :-1], fine[-1, -1])[first], cells=30_000)
+    own_places, _, to_coefficients = _rule(axis.order)
+    nodes, fine, last = [], [], len(axis.breaks) - 2
+    for number, panel in enumerate(logs.reshape(-1, axis.order)):
+        places = (_FINE if number else _FIRST_FINE)[: None if number == last else -1]
+        coefficients = to_coefficients @ np.exp(panel - panel.max())
+        heights = legendre.legval(2 * places - 1, coefficients)
+        # Where a negligible panel is not resolved, the polynomial is not to be believed.
+        noise = max(100 * np.abs(coefficients[-2:]).sum(), 1e-300)
+        smooth = np.log(np.maximum(heights, noise)) + panel.max()
+        straight = np.minimum(np.interp(places, own_places, panel), smooth)
+        nodes.append(np.interp(places, [0, 1], axis.breaks[number : number + 2]))
+        fine.append(np.where(heights > noise, smooth, straight))
+    kept, first = np.unique(np.concatenate(nodes), return_index=True)
+    return Marginal(kept, np.concatenate(fine)[first], cells=PRECISE_CELLS)
 
 
 def by_quadrature(
     problem: Problem, guide: Guide, anchors: tuple[float, ...], budget: float
 ) -> Marginal:
     """ln L′ with all constants, also precise at the `anchors`. `budget` counts evaluations of L."""
-    errors, tolerance = guide.fit.errors(), _TOLERANCES[len(problem.nuisances)]
+    fit, tolerance = guide.fit, _TOLERANCES[len(problem.nuisances)]
+    # Every axis that a ridge crosses needs nodes all along it.
+    if (
+        problem.nuisances
+        and (_NODES_PER_WIDTH * thinness(problem.model, problem.region, fit)) ** 2 > budget
+    ):
+        raise TooCostly("The posterior is too thin a ridge for quadrature. Use the sampler.")
+    errors = fit.errors()
     axes = [_nuisance_axis(problem, guide, p, errors) for p in problem.nuisances]
-    poi, extra = _poi_axis(problem, guide, anchors), list(anchors)
+    poi, extra, spent = _poi_axis(problem, guide, anchors), list(anchors), 0
     for _ in range(_MAX_ROUNDS):
-        positions = np.append(poi.nodes(), extra)
-        cost = len(positions) * math.prod(len(axis.weights()) for axis in axes)
-        if (budget := budget - cost) < 0:
+        positions, used = np.append(poi.nodes(), extra), replace(poi)
+        spent += len(positions) * math.prod(len(axis.weights()) for axis in axes)
+        if spent > budget or len(positions) > _MAX_POSITIONS:
             break
-        logs, shares = _integrate(problem, guide.fit.minimum.x, axes, positions)
+        logs, shares = _integrate(problem, fit.minimum.x, axes, positions)
         logs -= problem.model.constant(problem.data)
         own = logs[: len(positions) - len(extra)]
         changed, importance = _improve_poi(poi, own, problem.prior, tolerance)
         importance = np.append(importance, [1.0] * len(extra))
         for axis, part in zip(axes, shares, strict=True):
             changed |= _improve_nuisance(axis, part, importance, tolerance)
-        if not changed:
-            marginal = _finely(poi, own)
+        passable = sum(axis.error for axis in (poi, *axes)) < _PASSABLE
+        costly = max(spent / budget, len(positions) / _MAX_POSITIONS) > _AFTER_SHARE
+        if not changed or (passable and costly):
+            marginal = _finely(used, own)
             marginal.logs[np.searchsorted(marginal.nodes, extra)] = logs[len(own) :]
             return marginal
     raise TooCostly("Quadrature did not converge on this model. Use the sampler.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from muhat.bayes.modes import rough_widths
 from muhat.bayes.priors import Prior
 from muhat.bayes.target import make_target, unwarped
 from muhat.core.arrays import Floats
@@ -21,6 +22,7 @@ CHAINS = 4
 _WINDOWS = (1, 15, 30, 60, 120)
 _QUARTER_PERIOD = math.pi / 2
 _MAX_DURATION = 20.0
+_WEIGHTY = 4.0  # a mode this much higher in −ln L gets no chain of its own
 
 
 class Tuning(NamedTuple):
@@ -30,6 +32,8 @@ class Tuning(NamedTuple):
 
 class Sampler:
     """Draws from likelihood × priors over a region, starting from a fit and its other modes."""
+
+    chains = CHAINS
 
     def __init__(
         self,
@@ -42,7 +46,7 @@ class Sampler:
         generator: np.random.Generator,
     ) -> None:
         self.model, self.data, self.region, self.priors = model, data, region, priors
-        self.modes, self.generator = [fit.minimum.x, *modes], generator
+        self.fit, self.modes, self.generator = fit, [fit.minimum.x, *modes], generator
         mass, rows = model.new_metric()
         size = len(model.parameters)
         here, there = (Point(*np.zeros((5, size))) for _ in range(2))
@@ -56,14 +60,11 @@ class Sampler:
         self.positions = [unwarped(self.target, self.centre, 0.5)]
 
     def _first_widths(self, fit: BestFit) -> Floats:
-        lower, upper = self.region.bounds
-        widths = np.fmin(
-            np.fmin(fit.errors(), (upper - lower) / 3), 2 * self.model.parameters.widths
-        )
+        widths = rough_widths(self.model, self.region, fit)
         for p, prior in self.priors.items():
             if prior.landmarks:
-                widths[p] = min(widths[p], (prior.landmarks[-3] - prior.landmarks[2]) / 2)
-        return np.where(np.isfinite(widths) & (widths > 0), widths, np.abs(fit.minimum.x) + 1)
+                widths[p] = min(widths[p], (prior.landmarks[-3] - prior.landmarks[2]) / 2 or np.inf)
+        return widths
 
     def _new_target(self) -> Target:
         for point in (self.chain.here, self.chain.there):
@@ -114,15 +115,31 @@ class Sampler:
             self._renew_mass(count)
             if window == 3:
                 self.target = self._new_target()
-                position = unwarped(self.target, draws[-1])
+                position = self._feasible(unwarped(self.target, draws[-1]))
         self._advance(position, 40 * patience, 0.1)
-        self.positions, last = [], []
-        for _ in range(CHAINS):
+        self.positions, last, starts = [], [], self.starts()
+        for chain in range(CHAINS):
+            if starts and len(self.modes) > 1:
+                position = self._feasible(unwarped(self.target, starts[chain % len(starts)]))
             last.append(self._advance(position, 25 * patience, 0.02))
             self.positions.append(position.copy())
         self._renew_sums()
         self.chain.tally[:] = 0
         return np.concatenate(last)
+
+    def starts(self) -> list[Floats]:
+        """Points at the weighty modes. Chains that start there disagree if they cannot cross."""
+        found = []
+        for mode in self.modes:
+            with suppress(InferenceError):
+                self._advance(unwarped(self.target, mode, 0.01), 0)
+                found.append(self.chain.here.x.copy())
+        if len(found) < 2:
+            return found
+        points = np.array(found)
+        values = self.model.evaluate_each(points, self.data[None])[0]
+        values -= sum(prior.log_density(points[:, p]) for p, prior in self.priors.items())
+        return list(points[values < values.min() + _WEIGHTY])
 
     def adapt_to(self, data: Floats, start: Floats, tuning: Tuning) -> Floats:
         """A short warm-up on other data, from the tuning for similar ones; return some draws."""

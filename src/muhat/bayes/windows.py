@@ -12,30 +12,47 @@ from functools import partial
 import numpy as np
 
 from muhat.bayes.diagnostics import Diagnostics
-from muhat.bayes.guide import Guide, fit_with_modes
+from muhat.bayes.guide import Guide
 from muhat.bayes.marginal import LOG_ZERO, Cells, Curve, Marginal
 from muhat.bayes.marginalise import Marginalisation
+from muhat.bayes.modes import fit_with_modes
 from muhat.bayes.priors import Prior
 from muhat.bayes.problem import Problem
 from muhat.bayes.sampler import Sampler
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.ensembles.seeds import generator_for
+from muhat.fitting.minimise import NEAREST, Minimum
 
 _CORE = 6.0  # the first run spans this many times the distance from the median to the bulk's end
 _TILT = 4.0  # the chains visit a limit this much more often than it deserves, and its tail more
 _SHORT_CORE, _HEAVY = 2.0, 1e-3  # the span if the posterior has this much beyond the usual one
 _MAX_WINDOWS = 60
 _SIGMAS_PER_WINDOW, _GROWTH_PER_WINDOW = 4.0, 5.0
+# An umbrella spreads the draws far beyond each one's curve, which the nodes must still resolve.
+_WINDOW_SPACING = 0.02
+_SHARPEST_BEND = 2.0  # in ln L′, from one of an umbrella's pieces to the next
 
 
 def sampler_for(
-    problem: Problem, prior: Prior, start: Floats, generator: np.random.Generator
+    problem: Problem,
+    prior: Prior,
+    start: Floats,
+    generator: np.random.Generator,
+    far: Minimum | None = None,
 ) -> Sampler:
-    """Chains under this prior for the parameter of interest, which start at its best fit."""
+    """Chains under this prior for the parameter of interest, which start at its best fit.
+
+    `far` is a point of the profile to which the prior gives weight. It may be in another basin.
+    """
     problem = problem.under(prior)
     near = prior.within(prior.landmarks[1], prior.landmarks[-2]) if prior.landmarks else prior
     fit, modes = fit_with_modes(problem.under(near), start)
+    if far is not None:
+        start, held = fit.minimum.x.copy(), problem.fitting_region().fixing(problem.index)
+        start[problem.index] = far.x[problem.index]
+        nearest = problem.model.descend(start[None], problem.data[None], held, NEAREST)
+        modes += [far.x] * bool(nearest.values[0] > far.value + 0.01)
     priors = {**problem.factors, problem.index: prior}
     return Sampler(problem.model, problem.data, problem.region, priors, fit, modes, generator)
 
@@ -67,9 +84,15 @@ def core_sampler(guide: Guide, prior: Prior, generator: np.random.Generator) -> 
     return Sampler(problem.model, problem.data, region, priors, guide.fit, modes, generator)
 
 
-def _umbrella(guide: Guide, lower: float, upper: float) -> Prior:
-    positions = np.linspace(lower, upper, 9)
-    logs = np.array([guide.log_at(position) for position in positions.tolist()])
+def _sketch(guide: Guide, start: float, end: float) -> tuple[Floats, Floats]:
+    """Some positions in a window, and the approximate ln L′ there."""
+    positions = np.linspace(min(start, end), max(start, end), 9)
+    return positions, np.array([guide.log_at(position) for position in positions.tolist()])
+
+
+def _umbrella(guide: Guide, start: float, end: float) -> Prior:
+    positions, logs = _sketch(guide, start, end)
+    lower, upper = positions[[0, -1]].tolist()
     if logs.max() == LOG_ZERO:
         raise InferenceError(f"No fit succeeds between {lower:.4g} and {upper:.4g}.")
     bias = np.minimum(logs.max() - logs, 1e3)
@@ -101,7 +124,7 @@ class Windows:
             prior = core_prior(guide.problem.prior, self.bulk, tilted, span)
             sampler = core_sampler(guide, prior, generator_for(seed, "chains"))
             self.core = Marginalisation(sampler, guide.problem.index)
-            self.core.extend(4)
+            self.core.begin()
             density = self.core.marginal().curve(guide.problem.prior).density
             low, centre, high = density.quantiles([1 - level, 0.5, level]).tolist()
             self.bulk = low, centre, high
@@ -149,6 +172,13 @@ class Windows:
     def cover(self, position: float) -> None:
         """Add windows until L′ is well known at a position."""
         side = 1 if position > self.bulk[1] else -1
+        fall = self.guide.marginal.logs.max() - self.guide.log_at(position)
+        if (_MAX_WINDOWS * _SIGMAS_PER_WINDOW) ** 2 / 2 < fall < -LOG_ZERO / 2:
+            raise InferenceError(
+                f"The data exclude {self.guide.problem.poi} = {position:g} by about "
+                f"{math.sqrt(2 * fall):,.0f}σ (ln L′ falls by {fall:.2g}), which is farther than "
+                "the sampler can follow."
+            )
         while side * (position - self._edge(side)) > 0:
             if not self.runs[side] and self._core_knows(position):
                 return
@@ -162,16 +192,11 @@ class Windows:
         density = marginal.curve(prior).density
         return bool(density.pdf(position) * (self.bulk[2] - self.bulk[0]) > 0.02)
 
-    def add(self, side: int, last: float) -> None:
-        """One more window on this side, which ends at `last` at the latest."""
+    def _next_range(self, side: int, last: float) -> tuple[float, float]:
+        """From within the sampled part, to as far as one umbrella can cancel L′."""
         guide, centre, edge = self.guide, self.bulk[1], self._edge(side)
-        if len(self.runs[side]) >= _MAX_WINDOWS:
-            raise InferenceError(
-                f"The sampler needs more than {_MAX_WINDOWS} windows to follow the posterior of "
-                f"{guide.problem.poi} out to {last:.4g}. Give the prior a narrower range."
-            )
         previous = self.runs[side][-1][0].nodes if self.runs[side] else np.array([centre, edge])
-        start = edge - side * min(0.4 * np.ptp(previous), 0.5 * abs(edge - centre))
+        back = min(0.4 * np.ptp(previous), 0.5 * abs(edge - centre))
         length = min(_GROWTH_PER_WINDOW * abs(edge - centre), side * (last - edge))
         top, height = guide.marginal.logs.max(), guide.log_at(edge)
         allowed = (math.sqrt(2 * max(top - height, 0)) + _SIGMAS_PER_WINDOW) ** 2 / 2
@@ -179,13 +204,43 @@ class Windows:
             if top - guide.log_at(edge + side * length) < allowed:
                 break
             length *= 0.7
-        end = last if length == side * (last - edge) else edge + side * length
-        prior = _umbrella(guide, *sorted((start, end)))
+        start, end = (
+            edge - side * back,
+            last if length == side * (last - edge) else edge + side * length,
+        )
+        # L′ can plunge near zero, where the nuisance parameters no longer make up for the signal.
+        for _ in range(2):
+            logs = _sketch(guide, start, end)[1]
+            if logs.min() == LOG_ZERO or np.diff(logs, 2).min() > -_SHARPEST_BEND:
+                break
+            end = edge + 0.75 * (end - edge)
+        return start, end
+
+    def add(self, side: int, last: float) -> None:
+        """One more window on this side, which ends at `last` at the latest."""
+        guide, edge = self.guide, self._edge(side)
+        if len(self.runs[side]) >= _MAX_WINDOWS:
+            raise InferenceError(
+                f"The sampler needs more than {_MAX_WINDOWS} windows to follow the posterior of "
+                f"{guide.problem.poi} out to {last:.4g}. Give the prior a narrower range."
+            )
+        start, end = self._next_range(side, last)
+        prior = _umbrella(guide, start, end)
         generator = generator_for(self.seed, "window", side, len(self.runs[side]))
-        sampler = sampler_for(guide.problem, prior, guide.point_at(edge).x, generator)
-        run = Marginalisation(sampler, guide.problem.index)
+        far = guide.point_at(end) if guide.log_at(end) > LOG_ZERO else None
+        sampler = sampler_for(guide.problem, prior, guide.point_at(edge).x, generator, far)
+        run = Marginalisation(sampler, guide.problem.index, spacing=_WINDOW_SPACING)
         run.refine(lambda marginal: 0.0)
-        self.runs[side].append((run, prior.within(*sorted((start, edge)))))
+        overlap = prior.within(*sorted((start, edge)))
+        for neighbour in (run, *(last_run for last_run, _ in self.runs[side][-1:])):
+            values = neighbour.draws[:, :, run.index]
+            if not ((values > overlap.lower) & (values < overlap.upper)).any():
+                raise InferenceError(
+                    f"Near {guide.problem.poi} = {edge:.4g} the nuisance parameters move to "
+                    "another branch, which the sampler cannot link to the first. Symmetrise the "
+                    "same-sign variations that `muhat check` lists."
+                )
+        self.runs[side].append((run, overlap))
 
     def refine(self, shortfall: Callable[[Marginal], float]) -> Diagnostics:
         """Lengthen all runs together, until `shortfall` of the whole curve is at most 1."""

@@ -2,6 +2,7 @@
 
 import math
 
+from muhat.bayes.factor import impossible_at
 from muhat.bayes.integrate import Goal, integrate
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
@@ -26,9 +27,7 @@ def log_bayes_factor(
     problem = pose(model, poi, f"uniform:0:{float(value)!r}" if fixed else signal_prior, priors)
     if not problem.prior.proper:
         raise InputError("The signal's prior must be proper, such as 'uniform:0:10'.")
-    absent = model.parameters.start + 0.1 * (model.parameters.start == 0)
-    absent[problem.index] = 0
-    if model.impossible(absent, model.data):
+    if impossible_at(problem, 0.0):
         raise InferenceError("The background alone cannot explain the data.")
 
     def summary(curve: Curve) -> list[float]:

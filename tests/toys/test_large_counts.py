@@ -72,6 +72,12 @@ def test_a_one_sided_variation_needs_toys_at_any_count():
     assert abs(found.expected[4] / formulas.expected[4] - 1) > 0.03
 
 
+def test_a_measured_signal_keeps_the_formulas(corpus):
+    found = muhat.limit(muhat.load(corpus / "data/histfactory/agc-cms-opendata-ttbar-ml.json"))
+    assert found.method == "cls-asymptotic"
+    assert "rule out the absence of signal" in found.warnings[-1]
+
+
 def test_published_models_whose_band_the_formulas_miss(corpus):
     for name, kept in (("ttZ-3l", False), ("2L0J-simplified-300_100", True)):
         model = muhat.load(corpus / f"data/histfactory/atlas-{name}.json")

@@ -28,7 +28,7 @@ from muhat.frequentist.problem import Problem
 from muhat.frequentist.records import Significance
 from muhat.frequentist.statistics import Q0
 from muhat.frequentist.sums import MOST_FOR_TEST, TooManyOutcomes, summed_outcomes
-from muhat.frequentist.validity import significance_holds
+from muhat.frequentist.validity import OVERWHELMING, significance_holds
 
 _ADVICE = "The method 'asymptotic' is quick."
 # Toys are drawn at these multiples of the estimate. The first is the hypothesis itself, which
@@ -37,8 +37,6 @@ _MULTIPLES = (0.0, 0.5, 0.85, 1.0, 1.2)
 _PRECISION = 0.02  # on p, up to 2.5σ
 _FIRST_TOYS, _MOST_TOYS, _MOST_FOR_EXPECTED = 2000, 200_000, 10_000
 _WORST_ERROR = 0.25  # on p. Beyond it too few toys carry the sum for the error to be known.
-# Above this significance no conclusion depends on toys, and on large models they rarely converge.
-_OVERWHELMING = 8.0
 _SMALLEST_SUMMED = {FREQUENTIST: 1e-200, PRIOR_PREDICTIVE: 1e-6}
 
 
@@ -217,7 +215,7 @@ def _calibrated(
     exact = exact or (_summed(toys.problem) if may_sum else None)
     observed = exact or toys.observed(precision, count)
     expected, warnings = formula.expected, formula.warnings
-    if expected is not None and expected < _OVERWHELMING:
+    if expected is not None and expected < OVERWHELMING:
         try:
             expected = toys.expected(formula.signal, count).z
         except InferenceError as error:
@@ -253,8 +251,8 @@ def calibrated_significance(
             return exact
         if significance_holds(problem):
             return formula
-        if problem.has_formulas and _OVERWHELMING < formula.z < math.inf:
-            note = f"Beyond {_OVERWHELMING:g}σ the formula is not checked. The method 'toys' tries."
+        if problem.has_formulas and OVERWHELMING < formula.z < math.inf:
+            note = f"Beyond {OVERWHELMING:g}σ the formula is not checked. The method 'toys' tries."
             return replace(formula, warnings=(*formula.warnings, note))
     with Runner(
         model, seed=seed, workers=workers, executor=executor, store=store, advice=_ADVICE

@@ -82,7 +82,9 @@ def _limit(
         return result("saddlepoint", Limits(large.limits, trace=large.corrected.trace))
     if calculation == "asymptotic" or (large and not large.corrected):
         trace = partial(traced, model, poi, statistic, asimov, rule.modified)
-        return result("asymptotic", Limits(guesses, trace=trace))
+        return result(
+            "asymptotic", Limits(guesses, trace=trace, notes=large.notes if large else ())
+        )
     scale = band[2] if band[2] < math.inf else observed
     if may_sum:
         with suppress(TooManyOutcomes):

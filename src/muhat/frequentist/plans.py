@@ -20,6 +20,7 @@ from muhat.frequentist.problem import Problem
 from muhat.frequentist.statistics import Statistic
 
 TYPICAL_DEPTH = 2.0  # at a limit, the data lie about this many deviations below the hypothesis
+_USUAL_FITS = 40  # for one toy of each source. A heavier plan has smaller blocks, and fewer toys.
 _BAND_DEFICIT, _BAND_EXCESS = 1.5, 1.6
 
 
@@ -72,11 +73,13 @@ class Plan:
         self, purpose: str, problem: Problem, values: Sequence[float], sources: list[Source]
     ) -> None:
         self.problem, self.values, self.sources = problem, np.array(values), sources
-        self.size = block_size(problem.model)
         self._tested = [problem.truth(value) for value in values]
         self._prior = problem.source(0.0 if problem.statistic.side > 0 else values[0])
         self.observed = [problem.observed(value) for value in values]
         self._basins = problem.basins_for(np.array(self._tested))
+        fits = sum(each.share * len(each.columns) for each in sources) * (1 + len(self._basins))
+        self.heaviness = max(round(fits / _USUAL_FITS), 1)
+        self.size = max(block_size(problem.model) // self.heaviness, 1)
         labels = ",".join(source.label for source in sources)
         key: Key = purpose, problem.poi, problem.statistic.name, problem.ensemble, *values
         self.jobs = [
@@ -172,7 +175,9 @@ def band_plan(
     middle = min(int(np.searchsorted(values, median)), len(values) - 1)
     excess = int(np.abs(np.array(values) - median * _BAND_EXCESS / TYPICAL_DEPTH).argmin())
     lower = columns[: max(middle, 1)]
-    sources = [_at(problem, 0.0, columns), _below(problem, 0.0, _BAND_DEFICIT, lower)]
+    deficit = _below(problem, 0.0, _BAND_DEFICIT, lower)
+    leaning = deficit._replace(label="leaning", truth=problem.leaning(deficit.truth, values[1]))
+    sources = [_at(problem, 0.0, columns), deficit, leaning]
     for column, value in enumerate(values):
         served, share = (_neighbours(columns, column), 1.0) if flat[column] else ([column], 0.25)
         if column == excess:

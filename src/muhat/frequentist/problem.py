@@ -17,6 +17,7 @@ from muhat.frequentist.statistics import LEP, QTILDE, TEVATRON, statistic_named
 
 _DEEPEST_DEFICIT = 30.0  # in standard deviations; beyond it probabilities underflow
 _MOST_BASINS = 5
+_LEAN = 2.5  # the tilt from a hypothesis to the data that exclude it at the band's lower edge
 _TRIAL, _SMALL_CHANGE, _RARE = 100, 0.05, 0.005
 
 
@@ -125,6 +126,21 @@ class Problem:
             if rise > 0.8 * sigmas**2:
                 break
         return point
+
+    def leaning(self, deficit: Floats, value: float) -> Floats:
+        """The point `deficit`, with its nuisances moved to where its toys exclude `value` more.
+
+        After a deficit the fit at `value` lowers the signal's efficiency, so auxiliary data that
+        raise it count against `value`. Without such nuisances nothing moves.
+        """
+        model, held = self.model, self.model.region().fixing(self.index)
+        background, null = self.asymptotics.background, self.truth(0.0)
+        starts = np.array([null, restarting(lambda: background.at(value)).x])
+        fits = model.descend(starts, np.tile(model.asimov(deficit), (2, 1)), held, NEAREST)
+        moved = deficit - _LEAN * np.diff(fits.points - starts, axis=0)[0]
+        moved = np.where(held.free, np.clip(moved, *held.bounds), deficit)
+        usable = fits.converged.all() and np.isfinite(model.evaluate(moved, model.asimov(moved))[0])
+        return moved if usable else deficit
 
     @cached_property
     def _scale(self) -> float:

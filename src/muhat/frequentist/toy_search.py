@@ -1,14 +1,14 @@
 """Limits from toys, placed around the asymptotic limits and moved to where the toys put them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.ensembles.blocks import Runner, block_size
+from muhat.ensembles.blocks import Runner
 from muhat.frequentist.crossings import (
     DECIDED,
     EXPECTED,
@@ -25,10 +25,12 @@ from muhat.frequentist.problem import Problem
 from muhat.frequentist.rules import NEAR_ZERO, Limits, Rule
 
 DEFAULT_PRECISION = 0.02
-_FIRST_TOYS, _USUAL_TOYS, _MOST_TOYS = 200, 600, 4_000_000  # for each hypothesis
+# For each hypothesis. Of a fixed number, only the pilot toys run until they confirm the values.
+_FIRST_TOYS, _USUAL_TOYS, _PILOT_TOYS, _MOST_TOYS = 200, 600, 2000, 4_000_000
 # At the default precision the band stops at this many toys or blocks, whichever is more. A
 # quantile of a count can sit on a step, where no number of toys settles it.
 _MOST_BAND_TOYS, _MOST_BAND_BLOCKS = 1500, 20
+_OBSERVED_ALLOWANCE = 10  # times as many
 _MOST_MOVES = 12
 _BEYOND = np.array([1.4, 4.0])  # where to look for more of the interval, in units of the limit
 
@@ -48,78 +50,85 @@ class ToySearch:
     def limits(self, guesses: Floats, levels: Sequence[float]) -> Limits:
         """The observed limit and those at `levels`. An infinite guess stays infinite."""
         finite = np.flatnonzero(np.isfinite(guesses[1:]))
-        wanted = np.array(levels)[finite].tolist()
-        usual = self._count(_USUAL_TOYS * self._effort)
+        usual = self.toys or round(_USUAL_TOYS * self._effort)
         self.runner.progress.expected = usual * (4 if len(finite) else 2)
-        values, errors, band = guesses.copy(), np.zeros(len(guesses)), None
+        found, band = np.array([guesses, np.zeros(len(guesses))]), None
         if len(finite):
+            wanted = np.array(levels)[finite].tolist()
             band = self._settled(self._band_plan, guesses[1 + finite], wanted)
             self._refine(band, slice(None) if self._serves_observed(band) else EXPECTED)
-        pool, notes = self._observed(guesses[0], band)
-        values[0], errors[0] = np.array(crossings(pool, self.rule))[:, 0]
+        served = band and self._serves_observed(band) and self._is_precise(band)
+        pool = self._past_gaps(band if band and served else self._converged(guesses[0]), band)
+        found[:, 0] = np.array(crossings(pool, self.rule))[:, 0]
         if band:
-            values[1 + finite], errors[1 + finite] = np.array(crossings(band, self.rule))[
-                :, EXPECTED
-            ]
-        toys, failed = np.sum([(each.toys, each.failed) for each in self._pools], axis=0).tolist()
-        observed = curves(pool, self.rule, OBSERVED)
-        expected = curves(band, self.rule, EXPECTED) if band else None
-        return Limits(values, errors, toys, failed, observed, expected, notes=notes)
-
-    def _observed(self, guess: float, band: Pool | None) -> tuple[Pool, tuple[str, ...]]:
-        """The toys that fix the observed limit, past any second stretch that is not excluded."""
-        if band and self._serves_observed(band) and self._is_precise(band):
-            pool = band
-        else:
-            pool = self._converged(guess)
-        limit, wide = self._limit(pool), band
-        if (
-            not wide
-            and limit > 0
-            and (self.problem.basins or is_flat(self.problem, *limit * _BEYOND))
-        ):
-            wide = self._pool(self._band_plan(limit * _BEYOND), self._count(_USUAL_TOYS), [])
-        if not wide:
-            return pool, ()
-        if (allowed_values(wide, self.rule, DECIDED) > _BEYOND[0] * limit).any():
-            self._refine(wide, OBSERVED)
-        if (allowed_values(wide, self.rule) > _BEYOND[0] * limit).any():
-            pool = wide if self._covers(wide, OBSERVED) else self._converged(self._limit(wide))
-        gaps = np.concatenate([excluded_values(each, self.rule) for each in self._pools])
-        if not len(gaps := gaps[gaps * _BEYOND[0] < self._limit(pool)]):
-            return pool, ()
-        return pool, (
-            f"Values near {gaps.min():.3g} are excluded, but some larger ones are not. "
-            "The limit is the end of that second stretch.",
+            found[:, 1 + finite] = np.array(crossings(band, self.rule))[:, EXPECTED]
+        return Limits(
+            found[0],
+            found[1],
+            sum(each.toys for each in self._pools),
+            sum(each.failed for each in self._pools),
+            curves(pool, self.rule, OBSERVED),
+            curves(band, self.rule, EXPECTED) if band else None,
+            notes=tuple(self._notes(pool)),
         )
+
+    def _past_gaps(self, pool: Pool, wide: Pool | None) -> Pool:
+        """`pool`, or the toys at the end of a second stretch that is not excluded."""
+        beyond, problem = self._limit(pool) * _BEYOND, self.problem
+        if not wide and beyond[0] > 0 and (problem.basins or is_flat(problem, *beyond)):
+            plan = self._band_plan(beyond)
+            wide = self._pool(plan, self._count(plan, _USUAL_TOYS), [])
+        if not wide or not (allowed_values(wide, self.rule, DECIDED) > beyond[0]).any():
+            return pool
+        self._refine(wide, OBSERVED)
+        if not (allowed_values(wide, self.rule) > beyond[0]).any():
+            return pool
+        return wide if self._covers(wide, OBSERVED) else self._converged(self._limit(wide))
+
+    def _notes(self, pool: Pool) -> Iterator[str]:
+        excluded = np.concatenate([excluded_values(each, self.rule) for each in self._pools])
+        if (gap := excluded.min(initial=math.inf)) * _BEYOND[0] < self._limit(pool):
+            yield (
+                f"Values near {gap:.3g} are excluded, but some larger ones are not. "
+                "The limit is the end of that second stretch."
+            )
+        if not self.toys and self._shortfall(pool, OBSERVED) > 2:
+            yield "The exclusion changes so little with the signal that the limit is ill defined."
 
     def _converged(self, guess: float) -> Pool:
         """Toys around the observed limit alone, until it has its precision."""
         pool = self._settled(self._observed_plan, np.array([guess]), [])
+        most = self._count(pool.plan, _OBSERVED_ALLOWANCE * self._most(pool.plan))
         for _ in range(3 * _MOST_MOVES):
             resembled = pool.tails.clb[0, 0].all() or not self.rule.modified
+            spent = self.toys or pool.count >= most
             if resembled and not self._covers(pool, OBSERVED, 0.2):
-                plan = self._observed_plan(np.array([self._limit(pool)]))
-                pool = self._pool(plan, pool.count, [])
-            elif resembled and self._is_precise(pool):
+                plan = self._observed_plan(self._next_guesses(pool, OBSERVED))
+                pool = self._pool(plan, self._count(plan, pool.count / 2), [])
+            elif resembled and (spent or self._is_precise(pool)):
                 return pool
-            elif self.toys or pool.count >= _MOST_TOYS:
+            elif spent:
                 break
             else:
-                self._grow(pool, self._shortfall(pool, OBSERVED) if resembled else 2.0, _MOST_TOYS)
+                self._grow(pool, self._shortfall(pool, OBSERVED) if resembled else 2.0, most)
         raise InferenceError(
-            f"{pool.toys:,} toys did not fix the limit to {self.precision:.2%}: too few of them "
-            "resemble the data. Ask for more toys or a coarser precision, or use cls-asymptotic."
+            f"{pool.toys:,} toys did not fix the limit: too few of them resemble the data. "
+            "Ask for more toys, or use cls-asymptotic."
         )
 
     def _refine(self, pool: Pool, rows: slice) -> None:
-        most = self._count(max(_MOST_BAND_TOYS, _MOST_BAND_BLOCKS * pool.plan.size) * self._effort)
+        most = self._most(pool.plan)
         while pool.count < most and (shortfall := self._shortfall(pool, rows)) > 1:
             self._grow(pool, shortfall, most)
 
     def _grow(self, pool: Pool, shortfall: float, most: int) -> None:
         """The first errors are themselves rough, so the toys at most triple."""
-        pool.extend(min(self._count(pool.count * min(max(shortfall**2, 1.15), 3.0)), most))
+        growth = min(max(shortfall**2, 1.15), 3.0)
+        pool.extend(self._count(pool.plan, min(pool.count * growth, most)))
+
+    def _most(self, plan: Plan) -> int:
+        toys = max(_MOST_BAND_TOYS / plan.heaviness, _MOST_BAND_BLOCKS * plan.size)
+        return self._count(plan, toys * self._effort)
 
     def _shortfall(self, pool: Pool, rows: slice) -> float:
         """The largest error, in units of the precision."""
@@ -142,30 +151,31 @@ class ToySearch:
     def _effort(self) -> float:
         return (DEFAULT_PRECISION / self.precision) ** 2
 
-    def _count(self, toys: float) -> int:
-        """Whole blocks are run anyway."""
-        size = block_size(self.problem.model)
-        return self.toys or size * math.ceil(min(max(toys, _FIRST_TOYS), _MOST_TOYS) / size)
+    def _count(self, plan: Plan, toys: float) -> int:
+        return self.toys or plan.whole_blocks(min(max(toys, _FIRST_TOYS), _MOST_TOYS))
 
     def _pool(self, plan: Plan, count: int, levels: list[float]) -> Pool:
         self._pools.append(Pool(plan, self.runner, count, levels))
         return self._pools[-1]
 
+    def _next_guesses(self, pool: Pool, rows: slice) -> Floats:
+        return np.maximum(crossings(pool, self.rule)[0][rows], pool.plan.values[0] / 2)
+
     def _settled(
         self, planned: Callable[[Floats], Plan], guesses: Floats, levels: list[float]
     ) -> Pool:
         """A pool whose tested values enclose the limits, as its first toys see them."""
-        rows, size = EXPECTED if levels else OBSERVED, block_size(self.problem.model)
-        count = min(self._count(0), size * math.ceil(2000 / size))
+        rows = EXPECTED if levels else OBSERVED
         for _ in range(_MOST_MOVES):
-            pool = self._pool(planned(guesses), count, levels)
+            plan = planned(guesses)
+            count = min(self._count(plan, 0), plan.whole_blocks(_PILOT_TOYS))
+            pool = self._pool(plan, count, levels)
             if self._covers(pool, rows, 0.1) or not pool.tails.clb[0, rows].all():
-                if count < self._count(0):
-                    pool.extend(self._count(0))
+                if self.toys and pool.count < self.toys:
+                    pool.extend(self.toys)
                 return pool
-            found = np.maximum(crossings(pool, self.rule)[0][rows], pool.plan.values[0] / 2)
             # The band's range only widens, so that rough first toys cannot move it to and fro.
-            guesses = np.append(guesses, found) if levels else found
+            guesses = np.append(guesses if levels else [], self._next_guesses(pool, rows))
         raise InferenceError(
             f"The toys exclude no value of {self.problem.poi!r} near the asymptotic limit, or all: "
             "other parameters may absorb the signal. Compare with cls-asymptotic."

@@ -88,7 +88,7 @@ def _at_large_counts(problem: Problem, value: float) -> HypothesisTest | None:
         return None
     formulas = tested(problem.asymptotics, value)
     if not large.corrected:
-        return formulas
+        return replace(formulas, warnings=(*formulas.warnings, *large.notes))
     try:
         tails = large.corrected.tails(value)
     except NoSaddle:

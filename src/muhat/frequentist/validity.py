@@ -29,6 +29,8 @@ from muhat.frequentist.saddles import (
 )
 from muhat.models.binned.model import BinnedModel
 
+# Above this significance no conclusion depends on toys, and on large models they rarely converge.
+OVERWHELMING = 8.0
 _MOST_SKEWNESS = 0.1
 _NEGLIGIBLE_Z = 0.05  # up to 5σ, and in proportion beyond
 
@@ -38,6 +40,7 @@ class Approximation(NamedTuple):
 
     limits: Floats
     corrected: Corrected | None = None
+    notes: tuple[str, ...] = ()
 
 
 def _skewness(calculator: Asymptotics, value: float) -> float:
@@ -84,6 +87,18 @@ def _has_many_counts(problem: Problem, least: float) -> bool:
 
 def approximate_cls(problem: Problem, cl: float, formulas: Floats) -> Approximation | None:
     """None if only sums or toys will do. `formulas` has the observed limit, and then any band."""
+    if (found := _approximate(problem, cl, formulas)) or len(formulas) == 1:
+        return found
+    # Without signal, nuisances would be pulled absurdly far. Toys there take long and mean little.
+    observed = problem.asymptotics.observed
+    if observed.estimate <= 0 or restarting(lambda: observed.root_statistic(0.0))[0] < OVERWHELMING:
+        return None
+    found = _approximate(problem, cl, formulas[:1])
+    note = "The data rule out the absence of signal, so the band that supposes it is not checked."
+    return Approximation(formulas, notes=(note,)) if found and not found.corrected else None
+
+
+def _approximate(problem: Problem, cl: float, formulas: Floats) -> Approximation | None:
     model = problem.model
     if not problem.has_formulas:
         return None

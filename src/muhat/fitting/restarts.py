@@ -7,10 +7,10 @@ from muhat.core.model import Effort, Model, Region
 from muhat.fitting.minimise import NEAREST, Minimum, minimise, scattered
 
 _ROUGH = NEAREST._replace(tolerance=1e-3)
-_SPREADS = np.linspace(0.5, 1.6, 24)
-# Each further minimum that turns up suggests more, and earns this many starts.
+_SPREADS = np.linspace(0.5, 1.6, 48)
+# Each further minimum that turns up, or a poor fit, suggests more and earns this many starts.
 _STARTS_PER_RIVAL = 96
-_DISTINCT, _RELEVANT = 0.02, 20.0  # differences in −ln L
+_DISTINCT, _RELEVANT, _POOR = 0.01, 20.0, 15.0  # in −ln L
 
 
 def restarted(
@@ -33,7 +33,7 @@ def restarted(
             lowest, point = values.min(), rough.points[values.argmin()]
         heights = np.sort(np.append(heights, values))
         near = heights[heights < 2 * heights[0] + _RELEVANT]
-        if used >= _STARTS_PER_RIVAL * (np.diff(near) > _DISTINCT).sum():
+        if used >= _STARTS_PER_RIVAL * ((np.diff(near) > _DISTINCT).sum() + (near[0] > _POOR)):
             break
     if point is None:
         return minimum

@@ -31,8 +31,8 @@ BEHIND = {
     "tracks": "fit_tracks read_hits Detector",
 }
 # An option that may be repeated is the singular of its argument. These differ in more than that.
-RENAMED = {"nuisance_prior": "priors", "scheduler": "executor", "axis": "axes"}
-RENAMED_IN = {"prior-sensitivity": {"prior": "choices"}, "simulate-tracks": {"planes": "z"}}
+RENAMED = {"scheduler": "executor", "axis": "axes"}
+RENAMED_IN = {"simulate-tracks": {"planes": "z"}}
 SHOWING = {"json", "plot", "export", "output"}
 ONLY_OPTIONS = {
     "band": "range points part",
@@ -41,13 +41,13 @@ ONLY_OPTIONS = {
     "combine": "mass",
     "convert": "to",
     "count": "tau",
-    "coverage": "statistic prior nuisance_prior precision",
+    "coverage": "statistic prior priors precision",
     "edit": "post_fit",
     "look-elsewhere": "mass",
     "polynomial-degree": "x y yerr decimal",
     "posterior": "parameter region predictive arviz",
     "scan": "mass",
-    "scan-posterior": "mass signal_prior nuisance_prior poi precision",
+    "scan-posterior": "mass signal_prior priors poi precision",
 }
 ONLY_ARGUMENTS = {"coverage": "options", "likelihood-scan": "values", "report": "command"}
 OTHER_DEFAULTS = {

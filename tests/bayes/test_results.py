@@ -256,7 +256,7 @@ def test_commands(cli, tmp_path, posterior):
     assert "credibility" in text and "confidence" not in text and "Density of jes" in text
     assert "upper bound" in cli("bayes-factor", path, "--prior", "uniform:0:10").out
     assert cli("bayes-factor", path).status == 2
-    found = cli("prior-sensitivity", path, "--prior", "sqrt", "--cutoff", 2, "--json").json
+    found = cli("prior-sensitivity", path, "--choice", "sqrt", "--cutoff", 2, "--json").json
     assert found["limits"][0]["prior"] == "sqrt" and found["cutoff_limits"][0] < 2
     assert "hybrid" in cli("profile-vs-marginal", path, "--profiled", "k_top", "--points", 7).out
     count = "--observed", 10, "--background", "5+-1", "--efficiency", "1+-0.1"

@@ -148,7 +148,9 @@ def test_minuit_keeps_bounds_beside_a_held_parameter():
     assert dict(model.parameters.named(x)) == pytest.approx({"k": 1, "mu": 0}, abs=1e-4)
 
 
-@pytest.mark.parametrize("seed", [606, 694, 709, 849, 1252, 1760, 2312, 2421, 2812, 10138])
+@pytest.mark.parametrize(
+    "seed", [606, 694, 709, 849, 1252, 1760, 2312, 2421, 2812, 3353, 10138, 11493]
+)
 def test_minima_that_only_a_start_of_every_parameter_reaches(seed):
     model, random = muhat.load(random_workspace(seed)), np.random.default_rng(1)
     widths = np.nan_to_num(model.parameters.widths, nan=0.5) * model.region().free

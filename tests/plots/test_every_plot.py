@@ -14,7 +14,15 @@ from muhat.plot.drawing import as_svg, figure_of, kinds
 
 QUICK = {"method": "cls-asymptotic"}
 FEW = {"toys": 60, "seed": 1}
-WITHOUT_PLOT = {"Conversion", "CountingTest", "Report", "Saved", "SimulatedTracks", "StoredToys"}
+WITHOUT_PLOT = {
+    "Conversion",
+    "CountingTest",
+    "Report",
+    "Saved",
+    "SimulatedTracks",
+    "StoredToys",
+    "TailProbability",
+}
 X = np.linspace(0, 9, 10)
 
 
@@ -124,5 +132,5 @@ def test_each_result_has_a_plot_or_says_that_it_has_none():
         classes |= {one for one in found if one.__module__.startswith("muhat.")}
     concrete = {one for one in classes if one.tables is not Result.tables}
     assert {one.__name__ for one in concrete if not kinds(one)} == WITHOUT_PLOT
-    with pytest.raises(muhat.InputError, match="Conversion has no plot"):
+    with pytest.raises(muhat.InputError, match="TailProbability has no plot"):
         muhat.sigma(z=3).plot()

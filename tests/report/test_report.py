@@ -33,7 +33,7 @@ def test_the_page_shows_names_as_typed_and_needs_no_other_file(report, browser):
         script = f"return [...document.querySelectorAll('{selector}')].map(e => {value})"
         return browser.execute_script(script)
 
-    browser.get(f"file://{report.path}")
+    browser.get(f"file://{report.file}")
     assert each("section", "e.id") == ["summary", *SECTIONS, "reproduce"]
     assert {CHANNEL, NUISANCE, POI} <= set(each("td", "e.innerText"))
     assert browser.title == "<i>draft</i>" and not each("b, i", "e")

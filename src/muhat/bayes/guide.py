@@ -181,5 +181,5 @@ def require_bounded(problem: Problem, fit: BestFit) -> None:
             raise InferenceError(
                 f"The posterior is improper: the data do not confine "
                 f"{model.parameters.labels[p]!r}, whose prior is flat without a bound. Fix it, "
-                "bound it, or give it a proper prior with priors= (--nuisance-prior)."
+                "bound it, or give it a proper prior with the option priors."
             )

@@ -164,9 +164,9 @@ class Posterior(BayesianResult):
             return arviz.from_dict(posterior=draws)
         return arviz.from_dict({"posterior": draws})
 
-    def save_draws(self, path: PathLike) -> None:
+    def save_draws(self, file: PathLike) -> None:
         """Write `to_arviz()` as a NetCDF file."""
-        with replacing(path) as scratch:
+        with replacing(file) as scratch:
             self.to_arviz().to_netcdf(str(scratch))
 
     def _varied(self, name: str) -> int:

@@ -12,7 +12,7 @@ from muhat.bayes.priors import Prior, power_shape
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
 from muhat.core.model import Model, Region
-from muhat.core.parameters import Constraint, Definitions, Gaussian, Parameter, Parameters, Poisson
+from muhat.core.parameters import Constraint, Gaussian, Parameter, Poisson
 from muhat.fitting.best import calibrated_for, poi_index
 from muhat.models.binned.model import BinnedModel
 
@@ -156,15 +156,7 @@ def _with_parameters(model: Model, replaced: Mapping[int, Parameter]) -> Model:
             "of its own cannot replace it."
         )
     flat = [replaced.get(p, parameter) for p, parameter in enumerate(parameters.flat)]
-    return BinnedModel(replace(description, parameters=regrouped(parameters, flat)))
-
-
-def regrouped(parameters: Parameters, flat: list[Parameter]) -> Definitions:
-    """Other parameters under the same names."""
-    return {
-        name: flat[where] if isinstance(parameters.definitions[name], list) else flat[where.start]
-        for name, where in parameters.slices.items()
-    }
+    return BinnedModel(replace(description, parameters=parameters.regrouped(flat)))
 
 
 def _over_constraint(model: Model, index: int, prior: Prior) -> Prior:

@@ -144,7 +144,7 @@ class Sampler:
     def adapt_to(self, data: Floats, start: Floats, tuning: Tuning) -> Floats:
         """A short warm-up on other data, from the tuning for similar ones; return some draws."""
         self.data, self.step = data, tuning.step
-        for own, tuned in zip(self.chain.mass[:4], tuning.mass, strict=True):
+        for own, tuned in zip(self.chain.mass.filled, tuning.mass, strict=True):
             own[:] = tuned
         kernel.factorise_metric(self.chain.mass, ~self.region.free, self.chain.factors)
         position = self._feasible(unwarped(self.target, start, 0.05))
@@ -170,7 +170,7 @@ class Sampler:
                 return
 
     def tuning(self) -> Tuning:
-        return Tuning(self.step, [array.copy() for array in self.chain.mass[:4]])
+        return Tuning(self.step, [array.copy() for array in self.chain.mass.filled])
 
     def _renew_sums(self) -> None:
         total = self.averages.total

@@ -61,7 +61,7 @@ class Classifier(Result):
             figures = best.cut, best.efficiency, best.purity, best.significance
             cells = tuple(map(number, map(float, figures), (6, 3, 3, 3)))
         header = ("method", "AUC", "best cut", "efficiency", "purity", "Z", "training AUC")
-        auc = with_error(round(self.auc, 4), self.auc_error)
+        auc = with_error(self.auc, self.auc_error)
         row = (self.method, auc, *cells, number(self.train_auc, 4))
         return Table(f"{self.classes[0]} against {', '.join(self.classes[1:])}", header, [row])
 

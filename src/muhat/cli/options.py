@@ -121,11 +121,9 @@ def _testing(
 
 
 def _nuisance_priors(
-    nuisance_prior: Annotated[
-        list[str] | None, repeatable("A nuisance's prior.", "NAME=PRIOR")
-    ] = None,
+    priors: Annotated[list[str] | None, repeatable("A nuisance's prior.", "NAME=PRIOR")] = None,
 ) -> dict[str, str] | None:
-    return pairs(nuisance_prior, "NAME=PRIOR") or None
+    return pairs(priors, "NAME=PRIOR") or None
 
 
 def _fixed(

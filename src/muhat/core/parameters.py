@@ -119,6 +119,13 @@ class Parameters:
                 raise InputError(f"The value of {name!r} must be finite, not {value!r}.")
         return x
 
+    def regrouped(self, flat: list[Parameter]) -> Definitions:
+        """Other parameters under the same names."""
+        return {
+            name: flat[where] if isinstance(self.definitions[name], list) else flat[where.start]
+            for name, where in self.slices.items()
+        }
+
     def named(self, x: Floats) -> "ByName":
         return ByName(self, x)
 

@@ -81,8 +81,41 @@ def number(value: float | None, digits: int = 5) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}g}"
 
 
+def with_errors(value: float, *errors: float) -> str:
+    """A value with one error, or with errors down and up, all rounded as the smallest allows.
+
+    Without an error, it has three digits.
+    """
+    least = min((error for error in errors if 0 < error < math.inf), default=0)
+    if not (least and math.isfinite(value)):
+        texts = [f"{part:#.3g}".rstrip(".") if part else "0" for part in (value, *errors)]
+    else:
+        # Two digits of the error, and a common power of ten where decimals would run long.
+        last = math.floor(math.log10(least)) - 1
+        power = math.floor(math.log10(max(abs(value), least)))
+        if power and not -7 < last < 5:
+            scaled = with_errors(*(part / 10.0**power for part in (value, *errors)))
+            return f"({scaled})e{power}"
+        texts = [f"{round(part, -last) + 0:.{max(-last, 0)}f}" for part in (value, *errors)]
+    if len(errors) == 2:
+        return "{0} +{2} -{1}".format(*texts)
+    return " ± ".join(texts if any(errors) else texts[:1])
+
+
 def with_error(value: float | None, error: float | None) -> str:
-    return f"{number(value)} ± {number(error, 2)}" if error else number(value)
+    """A table cell for a value whose error may be zero or unknown."""
+    if not error or value is None or math.isnan(value):
+        return number(value)
+    if error < 1e-6 * abs(value):
+        return f"{number(value)} ± {number(error, 2)}"
+    return with_errors(value, error)
+
+
+def rounded(value: float | None, error: float, digits: int) -> float | None:
+    """`value` without the decimals that lie beyond so many digits of its error."""
+    if value is None or not (0 < error < math.inf and math.isfinite(value)):
+        return value
+    return round(value, digits - 1 - math.floor(math.log10(error))) + 0.0
 
 
 def percent(level: float) -> str:

@@ -13,7 +13,7 @@ from muhat.exact.arguments import require_number
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Hypotheses(Result):
+class Probabilities(Result):
     """`evidence` is P(data) = Σ prior × likelihood."""
 
     priors: Mapping[str, float]
@@ -29,7 +29,7 @@ class Hypotheses(Result):
 
 def bayes_theorem(
     likelihoods: Mapping[str, float], *, priors: Mapping[str, float] | None = None
-) -> Hypotheses:
+) -> Probabilities:
     """P(H | data) ∝ P(data | H) P(H), for hypotheses that exclude each other and leave no gap.
 
     The priors are equal by default, and are scaled to add up to 1.
@@ -51,7 +51,7 @@ def bayes_theorem(
     log_evidence = logsumexp(list(log_joint.values()))
     posteriors = {name: math.exp(joint - log_evidence) for name, joint in log_joint.items()}
     rescaled = (f"The priors add up to {number(total)}, and were scaled to add up to 1.",)
-    return Hypotheses(
+    return Probabilities(
         method="bayes",
         priors=MappingProxyType(shares),
         likelihoods=MappingProxyType(dict(likelihoods)),

@@ -38,7 +38,7 @@ def p_text(log_p: float) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Conversion(Result):
+class TailProbability(Result):
     z: float
     p_value: float
     log_p: float
@@ -54,7 +54,7 @@ def sigma(
     z: float | None = None,
     log_p: float | None = None,
     two_sided: bool = False,
-) -> Conversion:
+) -> TailProbability:
     """Convert one of a p-value, its natural logarithm and a significance into the others."""
     if [p, z, log_p].count(None) != 2:
         raise InputError("Give exactly one of p, z and log_p.")
@@ -66,7 +66,7 @@ def sigma(
         log_p = z_to_log_p(z, two_sided=two_sided)
     assert log_p is not None
     require_number("log_p", log_p, -(MAX_Z**2), 0)
-    return Conversion(
+    return TailProbability(
         method="two-sided" if two_sided else "one-sided",
         z=log_p_to_z(log_p, two_sided=two_sided) if z is None else z,
         p_value=math.exp(log_p) if p is None else p,

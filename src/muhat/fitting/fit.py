@@ -9,7 +9,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.model import Model, Region
 from muhat.core.parameters import ByName, Values
-from muhat.core.result import UNEXPORTED, Result, Table, number, plain
+from muhat.core.result import UNEXPORTED, Result, Table, number, plain, rounded
 from muhat.fitting.best import BestFit, best_fit, curvature_at, sensitive_index
 from muhat.fitting.minimise import THOROUGH, Minimum
 
@@ -77,7 +77,10 @@ class Fit(Result):
         notes = dict.fromkeys(self.fixed, "fixed") | dict.fromkeys(self.at_bound, "at a bound")
         columns = (self.values.vector, self.errors.vector, self.pulls.vector)
         rows = [
-            (label, number(value), number(error, 3), number(pull, 2), notes.get(label, ""))
+            (
+                *(label, number(rounded(value, error, 4)), number(error, 3)),
+                *(number(rounded(pull, 1, 3), 3), notes.get(label, "")),
+            )
             for label, value, error, pull in zip(self.labels, *columns, strict=True)
         ]
         rows.sort(key=lambda row: row[0] not in self.pois)

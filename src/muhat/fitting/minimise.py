@@ -80,12 +80,13 @@ def scattered(
 ) -> Floats:
     """Random starts, each about `spread` widths from the centre.
 
-    A parameter without a constraint has no known width, so it gets a random one for each start.
+    A parameter without a constraint has no known width. It is moved by orders of magnitude.
     """
-    normal, logs = generator.standard_normal((2, len(spreads), len(centre)))
-    widths, guessed = model.parameters.widths, np.maximum(np.abs(centre), 0.1) * np.exp(1.5 * logs)
-    widths = np.where(np.isnan(widths), guessed, widths) * region.free
-    return centre + spreads[:, None] * widths * normal
+    normal, logs = spreads[:, None] * generator.standard_normal((2, len(spreads), len(centre)))
+    widths, sizes = model.parameters.widths, np.maximum(np.abs(centre), 0.1) * np.exp(2 * logs)
+    loose = np.where(region.bounds[0] >= 0, sizes, centre + sizes * normal)
+    starts = np.where(np.isnan(widths), loose, centre + widths * normal)
+    return np.where(region.free, starts, centre)
 
 
 def _other_starts(

@@ -38,10 +38,10 @@ class Candidate:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison(Result):
-    """`chosen` is the place of the simplest model that no larger one improves on at `alpha`."""
+    """`chosen` is the place of the simplest model that no larger one improves on at `size`."""
 
     chosen: int
-    alpha: float
+    size: float
     candidates: tuple[Candidate, ...]
     fits: tuple[Fit, ...] = field(metadata=UNEXPORTED)
 
@@ -58,19 +58,19 @@ class Comparison(Result):
             )
             for i, c in enumerate(self.candidates)
         ]
-        return [Table(f"Nested models, tested at a size of {self.alpha:g}", header, rows)]
+        return [Table(f"Nested models, tested at a size of {self.size:g}", header, rows)]
 
 
 def compare_nested(
-    models: Iterable[Model] | Mapping[str, Model], *, alpha: float = 0.05
+    models: Iterable[Model] | Mapping[str, Model], *, size: float = 0.05
 ) -> Comparison:
     """Likelihood-ratio tests of models of the same data, each a special case of the next.
 
-    A model is tested against every larger one, at a size of alpha divided by their number, so
+    A model is tested against every larger one, at `size` divided by their number, so
     that a useless term cannot hide a useful one after it.
     """
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha must lie between 0 and 1, not {alpha}.")
+    if not 0 < size < 1:
+        raise InputError(f"size must lie between 0 and 1, not {size}.")
     if not isinstance(models, Mapping):
         models = {f"model {i}": model for i, model in enumerate(models, start=1)}
     _require_comparable(list(models.values()))
@@ -81,7 +81,7 @@ def compare_nested(
     chosen = next(
         i
         for i, simple in enumerate(candidates)
-        if all(_p_value(simple, c) * (len(fits) - i - 1) > alpha for c in candidates[i + 1 :])
+        if all(_p_value(simple, c) * (len(fits) - i - 1) > size for c in candidates[i + 1 :])
     )
     notes = ["The largest model was chosen; a still larger one may be needed."]
     notes *= chosen == len(fits) - 1
@@ -90,7 +90,7 @@ def compare_nested(
     return Comparison(
         method="likelihood-ratio",
         chosen=chosen,
-        alpha=alpha,
+        size=size,
         candidates=tuple(candidates),
         fits=fits,
         warnings=(*fits[chosen].warnings, *notes),
@@ -98,8 +98,8 @@ def compare_nested(
 
 
 def _observations(model: Model) -> Floats:
-    size = len(model.parameters)
-    return model.data[size:] if isinstance(model, TermModel) else model.data[:-size]
+    count = len(model.parameters)
+    return model.data[count:] if isinstance(model, TermModel) else model.data[:-count]
 
 
 def _require_comparable(models: list[Model]) -> None:
@@ -144,7 +144,7 @@ def _legendre(low: float, high: float, x: Floats, *coefficients: float) -> Any:
 
 
 def polynomial_degree(
-    x: ArrayLike, y: ArrayLike, yerr: ArrayLike, *, max_degree: int = 6, alpha: float = 0.05
+    x: ArrayLike, y: ArrayLike, yerr: ArrayLike, *, max_degree: int = 6, size: float = 0.05
 ) -> Comparison:
     """The lowest degree that the points support, as `chosen`; `fit.band()` draws it.
 
@@ -162,4 +162,4 @@ def polynomial_degree(
         )
         for degree in range(min(max_degree, distinct - 1) + 1)
     }
-    return compare_nested(models, alpha=alpha)
+    return compare_nested(models, size=size)

@@ -7,10 +7,18 @@ from muhat.core.model import Effort, Model, Region
 from muhat.fitting.minimise import NEAREST, Minimum, minimise, scattered
 
 _ROUGH = NEAREST._replace(tolerance=1e-3)
-_SPREADS = np.linspace(0.5, 1.6, 48)
+_ROUGHER = NEAREST._replace(tolerance=0.03)
+_SPREADS = np.linspace(0.5, 1.6, 32)
 # Each further minimum that turns up, or a poor fit, suggests more and earns this many starts.
 _STARTS_PER_RIVAL = 96
 _DISTINCT, _RELEVANT, _POOR = 0.01, 20.0, 15.0  # in −ln L
+
+
+def _settling(model: Model, region: Region) -> Region:
+    """Holds the signal, or else the other free factors, which would fall straight back."""
+    loose = region.free & np.isnan(model.parameters.widths)
+    signal = [p for p in map(model.parameters.index, model.pois[:1]) if loose[p]]
+    return region.fixing(signal[0]) if signal else region._replace(free=region.free & ~loose)
 
 
 def restarted(
@@ -23,10 +31,13 @@ def restarted(
         return minimum
     centre = np.where(region.free, model.parameters.start, minimum.x)
     datasets, generator = np.tile(data, (len(_SPREADS), 1)), np.random.default_rng(0)
+    settling, bounds = _settling(model, region), np.where(region.free, region.bounds, centre)
     heights = np.array([minimum.value, *(value for value, _ in minimum.others)])
     lowest, point = minimum.value - _ROUGH.tolerance, None
     for used in range(len(_SPREADS), budget + 1, len(_SPREADS)):
         starts = scattered(model, centre, region, _SPREADS, generator)
+        if (settling.free != region.free).any():
+            starts = model.descend(starts.clip(*bounds), datasets, settling, _ROUGHER).points
         rough = model.descend(starts, datasets, region, _ROUGH)
         values = np.where(rough.converged, rough.values, np.inf)
         if values.min() < lowest:

@@ -35,7 +35,7 @@ def rising_root(
     over which it could rise by 1 at the soonest.
     """
     below, above, distance = 0.0, math.inf, min(guess, room)
-    flat_steps, last_value, last_gain, levelled, walled = 0, 0.0, math.inf, False, False
+    flat_steps, last_value, last_gain, levelled = 0, 0.0, math.inf, False
     for attempt in range(200):
         if distance == 0 or flat_steps == _FLAT_STEPS or distance > _FARTHEST * (scale or guess):
             return room
@@ -55,20 +55,14 @@ def rising_root(
         flat = above == math.inf and gain < min(_FLAT * (level - value), max(last_gain, 1e-6))
         flat_steps = flat_steps + 1 if flat and value > 0.05 else 0
         levelled = above == math.inf and (levelled or flat_steps > 0)
-        walled = value == math.inf if value >= level else walled
         last_value, last_gain = value, gain
         step = power_step(distance, value, slope, level)
         # Next to a pole the step is tiny however far the level is.
         small = abs(step - distance) < _ROOT_TOLERANCE * distance and abs(value / level - 1) < 0.01
         if small and below <= step <= min(above, room):
             return step
-        if above - below < 1e-6 * below:
-            if walled or abs(value - level) < 0.02:
-                return below
-            break
+        if above - below < 1e-6 * below:  # a jump, where some prediction would turn negative
+            return below
         stuck = above < math.inf and attempt > 20 and attempt % 2 == 0
         distance = min(step, room) if below < step < above and not stuck else (above + below) / 2
-    raise InferenceError(
-        "The search for the end of the interval did not converge: the profile likelihood jumps. "
-        "That happens where a bin's prediction is zero or negative; `muhat check` lists such bins."
-    )
+    raise InferenceError("The search for the end of the interval did not converge.")

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from muhat.core.errors import InputError
-from muhat.core.files import PathLike, write_text
+from muhat.core.files import PathLike, replacing
 from muhat.core.tables import Table, as_csv
+
+_ROWS_AT_ONCE = 20_000
 
 
 def require_output(path: Path | None, *sources: PathLike | None) -> None:
@@ -23,8 +25,10 @@ def require_output(path: Path | None, *sources: PathLike | None) -> None:
 
 def write_columns(path: PathLike, columns: Mapping[str, Any]) -> None:
     """CSV with every digit, and with empty cells for NaN."""
-    cells = (
-        ["" if value != value else str(value) for value in np.asarray(column).tolist()]
-        for column in columns.values()
-    )
-    write_text(path, as_csv([Table("", tuple(columns), list(zip(*cells, strict=True)))]))
+    arrays = [np.asarray(column) for column in columns.values()]
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
+        stream.write(as_csv([Table("", tuple(columns), [])]))
+        for first in range(0, len(arrays[0]), _ROWS_AT_ONCE):
+            parts = (array[first : first + _ROWS_AT_ONCE].tolist() for array in arrays)
+            cells = (["" if value != value else str(value) for value in part] for part in parts)
+            stream.write(as_csv([Table("", (), list(zip(*cells, strict=True)))]))

@@ -144,14 +144,14 @@ class _File(Record):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Saved(Result):
-    path: str
+    file: str
     channels: tuple[str, ...]
     pois: tuple[str, ...]
     parameters: int
 
     def tables(self) -> list[Table]:
         row = (str(len(self.channels)), str(self.parameters), ", ".join(self.pois))
-        return [Table(f"Saved {self.path}", ("channels", "parameters", "of interest"), [row])]
+        return [Table(f"Saved {self.file}", ("channels", "parameters", "of interest"), [row])]
 
 
 def save(model: Model, file: PathLike) -> Saved:
@@ -162,7 +162,7 @@ def save(model: Model, file: PathLike) -> Saved:
     write_json(document, file)
     return Saved(
         method=f"muhat format {FORMAT_VERSION}",
-        path=str(file),
+        file=str(file),
         channels=tuple(channel.name for channel in description.channels),
         pois=description.pois,
         parameters=len(model.parameters),

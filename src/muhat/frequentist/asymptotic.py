@@ -93,6 +93,11 @@ class Asymptotics:
                 edges.append(
                     math.inf if unbounded else max(self._expected_limit(cl, sigmas), edges[-1])
                 )
+            if edges[-1] < edges[1] * (1 + 1e-4) and edges[1] < self.background.scale:
+                raise InferenceError(
+                    "Without signal the fit rests on a total of zero, which any signal "
+                    "turns negative. `muhat check` lists the bins without background."
+                )
             return self._observed_limit(cl), tuple(edges[1:])
 
         return restarting(compute, self.observed.basins)

@@ -20,8 +20,6 @@ _LEAST_DIAGONAL = 1e-11
 
 
 class Metric(Pinned):
-    """A model's `linearise` fills the first four arrays."""
-
     jacobian: Floats  # (shared parameters, rows)
     local_slope: Floats
     weight: Floats
@@ -30,9 +28,10 @@ class Metric(Pinned):
     local: Ints
     local_row: Ints
 
-    def __getitem__(self, part: slice) -> tuple[Floats, ...]:
-        filled: list[Floats] = [self.jacobian, self.local_slope, self.weight, self.diagonal]
-        return tuple(filled[part])
+    @property
+    def filled(self) -> tuple[Floats, ...]:
+        """The arrays that a model's `linearise` fills."""
+        return self.jacobian, self.local_slope, self.weight, self.diagonal
 
 
 class Factors(Pinned):

@@ -14,7 +14,7 @@ from muhat.plot.style import COLOURS, legend, panels, resize
 
 if TYPE_CHECKING:
     from muhat.exact.barlow import Combination
-    from muhat.exact.hypotheses import Hypotheses
+    from muhat.exact.hypotheses import Probabilities
     from muhat.exact.implied_prior import ImpliedPrior
     from muhat.exact.intervals import Belt, ExactInterval, PoissonLimit
     from muhat.exact.on_off import OnOff
@@ -102,8 +102,8 @@ def sensitivity(result: "Sensitivity", ax: Axes) -> None:
     draw_bars(ax, values, "Median significance of a discovery")
 
 
-@draws("Hypotheses", kind="summary")
-def hypotheses(result: "Hypotheses", ax: Axes) -> None:
+@draws("Probabilities", kind="summary")
+def hypotheses(result: "Probabilities", ax: Axes) -> None:
     names = sorted(result.posteriors, key=lambda name: -result.posteriors[name])[:_MOST_HYPOTHESES]
     draw_bars(ax, {name: result.posteriors[name] for name in names}, "Probability")
     ax.containers[-1].set_label("Posterior")

@@ -1,7 +1,6 @@
 """The look that all plots share: mplhep's conventions, at the size of a journal's column."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -16,7 +15,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import NullLocator
 
 from muhat.core.arrays import Floats
-from muhat.core.result import percent
+from muhat.core.result import percent, with_errors
 
 # Petroff's ten colours (arXiv:2107.02270), which stay apart for colour-blind readers.
 COLOURS = (
@@ -81,24 +80,8 @@ def symbol(parameter: str, width: int = 48) -> str:
 
 
 def measurement(value: float, *errors: float) -> str:
-    """A value with one error, or with errors down and up, all rounded as the smallest allows.
-
-    Without an error, it has three digits.
-    """
-    least = min((error for error in errors if 0 < error < math.inf), default=0)
-    if not (least and math.isfinite(value)):
-        texts = [f"{part:#.3g}".rstrip(".") if part else "0" for part in (value, *errors)]
-    else:
-        # Two digits of the error, and a common power of ten where decimals would run long.
-        last = math.floor(math.log10(least)) - 1
-        power = math.floor(math.log10(max(abs(value), least)))
-        if power and not -7 < last < 5:
-            scaled = measurement(*(part / 10.0**power for part in (value, *errors)))
-            return f"({scaled})e{power}".replace("-", "−")
-        texts = [f"{round(part, -last) + 0:.{max(-last, 0)}f}" for part in (value, *errors)]
-    if len(errors) == 2:
-        return "{0} +{2} -{1}".format(*texts).replace("-", "−")
-    return " ± ".join(texts if any(errors) else texts[:1]).replace("-", "−")
+    """`with_errors` for a label, with true minus signs."""
+    return with_errors(value, *errors).replace("-", "−")
 
 
 def limit_title(cl: float, methods: Iterable[str]) -> str:

@@ -24,7 +24,7 @@ from muhat.report.sections import SECTIONS, Request, Section
 class Report(Result):
     """`results` holds each calculation by name, and `refusals` the reasons for those missing."""
 
-    path: str
+    file: str
     command: str
     results: Mapping[str, Result]
     refusals: Mapping[str, str]
@@ -32,7 +32,7 @@ class Report(Result):
 
     def tables(self) -> list[Table]:
         rows = [*self.headlines, ("Seed", str(self.seed))]
-        return [Table(f"Wrote {self.path}", (), rows)]
+        return [Table(f"Wrote {self.file}", (), rows)]
 
 
 def write_report(
@@ -73,7 +73,7 @@ def write_report(
     }
     report = Report(
         method="report",
-        path=os.fspath(file),
+        file=os.fspath(file),
         command=command or f"muhat.write_report(model, {os.fspath(file)!r}{arguments})",
         results={name: r for section in sections.values() for name, r in section.results.items()},
         refusals=refusals,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.errors import InferenceError, located
+from muhat.core.errors import located
 from muhat.core.model import Model, Region
 from muhat.fitting.minimise import Minimum
 from muhat.fitting.profile import Profile, restarting
@@ -37,32 +37,12 @@ def is_strength(model: Model, index: int) -> bool:
     )
 
 
-class _SteppedProfile(Profile):
-    """A profile may jump past the level, where an empty bin's total would turn negative."""
-
-    below = above = math.nan  # the last positions tried under and over 1σ
-
-    def root_statistic(self, position: float) -> tuple[float, float]:
-        root, slope = super().root_statistic(position)
-        self.below, self.above = (position, self.above) if root < 1 else (self.below, position)
-        return root, slope
-
-    def end(self, side: int) -> float:
-        try:
-            return self.crossing(1.0, side)
-        except InferenceError:
-            if not abs(self.above - self.below) < 1e-4 * abs(self.below - self.estimate):
-                raise
-            self.confirm(self.above)
-            return self.below
-
-
 def profile_errors(
     model: Model, data: Floats, index: int, region: Region, best: Minimum
 ) -> tuple[float, float]:
     """The distances (down, up) over which the profile of −ln L rises by ½, or to a bound."""
-    profile = _SteppedProfile(model, data, index, region, best._replace(others=[]))
-    low, high = restarting(lambda: (profile.end(-1), profile.end(+1)))
+    profile = Profile(model, data, index, region, best._replace(others=[]))
+    low, high = restarting(lambda: (profile.crossing(1.0, -1), profile.crossing(1.0, +1)))
     return profile.estimate - low, high - profile.estimate
 
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
 from muhat.core.model import Effort, Minima, Model, Region
-from muhat.core.result import UNEXPORTED, Result, Table, number
+from muhat.core.result import UNEXPORTED, Result, Table, number, rounded
 from muhat.ensembles.executors import require_count, thread_count
 from muhat.fitting.best import BestFit, best_fit, poi_index
 from muhat.fitting.minimise import THOROUGH, minimise_each
@@ -99,7 +99,8 @@ class Impacts(Result):
 
     def _ranking(self) -> Table:
         rows = [
-            (p.name, number(p.value, 4), number(p.pull, 2), number(p.constraint, 2),
+            (p.name, number(rounded(p.value, max(p.errors), 3), 4), number(rounded(p.pull, 1, 3), 3),
+             number(p.constraint, 2),
              *map(_signed, (*p.post_fit, *p.pre_fit)))
             for p in self.parameters[: self.top]
         ]  # fmt: skip

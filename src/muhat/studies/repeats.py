@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from muhat.bayes.prior_forms import prior_for
-from muhat.bayes.problem import regrouped
 from muhat.core.arrays import Floats
 from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson
@@ -26,7 +25,7 @@ def with_data(model: Model, data: Floats) -> Model:
     pairs = zip(model.description.channels, counts, strict=True)
     channels = tuple(replace(channel, observed=n) for channel, n in pairs)
     flat = list(map(_observing, model.parameters.flat, auxiliary.tolist()))
-    parameters = regrouped(model.parameters, flat)
+    parameters = model.parameters.regrouped(flat)
     return BinnedModel(replace(model.description, channels=channels, parameters=parameters))
 
 

@@ -84,7 +84,7 @@ def bayes_factor(
 def prior_sensitivity(
     model: LoadedModel,
     *,
-    prior: Annotated[list[str] | None, repeatable("A prior to try.")] = None,
+    choice: Annotated[list[str] | None, repeatable("A prior to try.")] = None,
     cutoff: Annotated[list[float] | None, repeatable("An end for the flat prior.")] = None,
     cl: options.Level = 0.95,
     priors: NuisancePriors,
@@ -93,7 +93,7 @@ def prior_sensitivity(
 ) -> Shown:
     """Show a limit under several priors and cutoffs."""
     return muhat.prior_sensitivity(
-        model, choices=prior or None, cutoffs=cutoff or None, cl=cl, priors=priors,
+        model, choices=choice or None, cutoffs=cutoff or None, cl=cl, priors=priors,
         precision=precision, **integration,
     )  # fmt: skip
 

@@ -10,7 +10,7 @@ from muhat.cli.options import Decimal, LoadedModel
 from muhat.cli.output import Shown
 from muhat.core.errors import InputError
 
-Alpha = Annotated[float, typer.Option(help="The size of the tests.")]
+Size = Annotated[float, typer.Option(help="The size of the tests.")]
 _MAX_POINTS = 100_000
 
 
@@ -35,11 +35,11 @@ def band(
 
 def compare_nested(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="The simplest first.")],
-    alpha: Alpha = 0.05,
+    size: Size = 0.05,
 ) -> Shown:
     """Test whether the data need a larger nested model."""
     loaded = {str(path): muhat.load(path) for path in models}
-    return muhat.compare_nested(loaded, alpha=alpha)
+    return muhat.compare_nested(loaded, size=size)
 
 
 def polynomial_degree(
@@ -48,10 +48,10 @@ def polynomial_degree(
     y: Annotated[str, typer.Option(help="A column's name.")] = "y",
     yerr: Annotated[str, typer.Option(help="A column's name.")] = "yerr",
     max_degree: Annotated[int, typer.Option(help="The highest to try.")] = 6,
-    alpha: Alpha = 0.05,
+    size: Size = 0.05,
     decimal: Decimal = None,
 ) -> Shown:
     """Find the polynomial degree that points support."""
     columns = muhat.read_table(table, [x, y, yerr], decimal=decimal)
     points = columns[x], columns[y], columns[yerr]
-    return muhat.polynomial_degree(*points, max_degree=max_degree, alpha=alpha)
+    return muhat.polynomial_degree(*points, max_degree=max_degree, size=size)

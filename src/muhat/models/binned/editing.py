@@ -95,12 +95,7 @@ def _picked(description: Description, patterns: Names) -> list[str]:
 def _with_flat(
     description: Description, layout: Parameters, flat: Iterable[Parameter]
 ) -> Description:
-    parts = list(flat)
-    parameters = {
-        name: parts[where] if isinstance(layout.definitions[name], list) else parts[where.start]
-        for name, where in layout.slices.items()
-    }
-    return dataclasses.replace(description, parameters=parameters)
+    return dataclasses.replace(description, parameters=layout.regrouped(list(flat)))
 
 
 def _changed(

@@ -180,7 +180,7 @@ class BinnedModel(CompiledModel):
             return 384
         if not curved or size > _LARGE:
             return 0
-        return 96 if self._pushed_bins(x, data) else 48 if poor else 0
+        return 96 if self._pushed_bins(x, data) else 32 if poor else 0
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         bins = self._pushed_bins(x, self.data)

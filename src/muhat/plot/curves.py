@@ -154,7 +154,7 @@ def information_criteria(result: "Comparison", ax: Axes) -> None:
     criteria = np.array([candidate.aic for candidate in result.candidates])
     excess = criteria - criteria.min()
     ax.plot(excess, "o-", color=BLUE)
-    chosen = f"Chosen by the tests at a size of {result.alpha:g}"
+    chosen = f"Chosen by the tests at a size of {result.size:g}"
     ax.plot(result.chosen, excess[result.chosen], "o", color=RED, markersize=10, label=chosen)
     ax.set_yscale("symlog", linthresh=10)
     ax.set(ylabel="AIC above the least", ylim=(-0.7, 2 * excess.max() + 1))

@@ -99,8 +99,8 @@ class Impacts(Result):
 
     def _ranking(self) -> Table:
         rows = [
-            (p.name, number(rounded(p.value, max(p.errors), 3), 4), number(rounded(p.pull, 1, 3), 3),
-             number(p.constraint, 2),
+            (p.name, number(rounded(p.value, max(p.errors), 3), 4),
+             number(rounded(p.pull, 1, 3), 3), number(p.constraint, 2),
              *map(_signed, (*p.post_fit, *p.pre_fit)))
             for p in self.parameters[: self.top]
         ]  # fmt: skip

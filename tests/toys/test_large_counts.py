@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 from scipy.stats import norm
-from workspaces import modifier, one_channel
+from workspaces import modifier, one_channel, random_workspace
 
 import muhat
 from muhat.frequentist.problem import Problem
@@ -70,6 +70,22 @@ def test_a_one_sided_variation_needs_toys_at_any_count():
     found, formulas = muhat.limit(model, seed=1), muhat.limit(model, method="cls-asymptotic")
     assert found.method == "cls-toys"
     assert abs(found.expected[4] / formulas.expected[4] - 1) > 0.03
+
+
+@pytest.mark.filterwarnings("error")
+def test_fits_that_rule_each_other_out_have_no_saddle_point():
+    model = muhat.load(random_workspace(158))
+    assert approximate_tests(Problem(model, None, "qtilde", None)) is None
+
+
+def test_least_squares_with_an_uncertain_signal_are_not_left_to_the_formulas():
+    def holds(error):
+        model = muhat.least_squares(
+            [0, 1], [1.5, 1], [1, error], "(1 - x) * mu * e + x * e", {"mu": 1, "e": 1}
+        )
+        return approximate_tests(Problem(model, "mu", "qtilde", None)) is not None
+
+    assert holds(0.02) and not holds(0.18)
 
 
 def test_a_measured_signal_keeps_the_formulas(corpus):

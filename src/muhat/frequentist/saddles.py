@@ -61,13 +61,16 @@ def count_entries(model: BinnedModel) -> Ints:
     return np.append(np.arange(bins), bins + model.layout.constraints.poisson)
 
 
-def ratio_width(model: Model, one: Floats, other: Floats) -> float:
-    """The standard deviation of 2 ln L(one)/L(other): its variance is twice its mean's change."""
-    means = [
-        np.diff(model.evaluate_each(np.array([one, other]), model.asimov(x)[None])[0])[0]
-        for x in (one, other)
-    ]
-    return 2 * math.sqrt(max(means[0] - means[1], 0.0))
+def mean_shift(model: Model, fits: Floats, truths: Floats) -> float:
+    """How much larger the mean ln L(fits[0])/L(fits[1]) is at one truth than at the other."""
+    heights = np.array([model.evaluate_each(fits, model.asimov(x)[None])[0] for x in truths])
+    return float(np.diff(heights[0] - heights[1])[0]) if np.isfinite(heights).all() else math.nan
+
+
+def ratio_width(model: Model, fits: Floats) -> float:
+    """The standard deviation of 2 ln L(fits[0])/L(fits[1]); NaN if one rules out the other."""
+    shift = mean_shift(model, fits, fits)
+    return 2 * math.sqrt(shift) if shift > 0 else math.nan
 
 
 class _Slope:
@@ -75,8 +78,8 @@ class _Slope:
 
     def __init__(self, model: BinnedModel, counts: Flags, fits: Fits) -> None:
         self._model, self._counts, self.fits = model, counts, fits
-        self.width = ratio_width(model, *fits)
-        if not 0 < self.width < math.inf:
+        self.width = ratio_width(model, np.array(fits))
+        if math.isnan(self.width):
             raise NoSaddle
         means = np.array([model.asimov(x) for x in fits])
         free, held = np.where(counts, np.log(np.maximum(means, _LEAST_MEAN)), means)
@@ -85,6 +88,8 @@ class _Slope:
     def statistic(self, datasets: Floats) -> Floats:
         points, twice = np.repeat(self.fits, len(datasets), axis=0), np.vstack([datasets] * 2)
         free, held = self._model.evaluate_each(points, twice)[0].reshape(2, -1)
+        if not np.isfinite(free + held).all():
+            raise NoSaddle
         return np.asarray(2 * (held - free))
 
     def to_statistic(self, datasets: Floats, statistic: float) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from muhat.core.arrays import Floats
 from muhat.core.files import PathLike
@@ -110,8 +110,8 @@ class _Construction:
         require_few_failures(failed := toys - int(fitted.sum()), toys)
         self.counts[key] = toys, failed
         statistics, log_weights = np.split(rows[fitted], 2, axis=1)
-        weights = np.exp(log_weights)
-        weights /= weights.sum(axis=0)
+        # In a wide window, all the weights of a value can underflow.
+        weights = softmax(np.maximum(log_weights, -1e300), axis=0)
         beyond = statistics >= observed - TIE
         p_values = (weights * beyond).sum(axis=0)
         influences = weights * (beyond - p_values)

@@ -24,6 +24,7 @@ from muhat.frequentist.saddles import (
     NoSaddle,
     Saddles,
     count_entries,
+    mean_shift,
     ratio_width,
     settled_mean,
 )
@@ -156,10 +157,7 @@ def _survives_deficit(problem: Problem, formulas: Floats) -> bool:
         data, truth = model.asimov(problem.below(0.0, depth)), problem.truth(value)
         held = calculator.region.fixing(problem.index)
         fits = np.array([minimise(model, x, data, held, NEAREST).x for x in (null, truth)])
-        means = [
-            np.diff(model.evaluate_each(fits, model.asimov(x)[None])[0]) for x in (null, truth)
-        ]
-        separation = 2 * float((means[0] - means[1])[0]) / ratio_width(model, *fits)
+        separation = 2 * mean_shift(model, fits, np.array([null, truth])) / ratio_width(model, fits)
         root = restarting(partial(calculator.background.root_statistic, value))[0]
         if not abs(separation / root - 1) < MOST_SHIFT:
             return False

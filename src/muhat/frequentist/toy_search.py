@@ -30,7 +30,7 @@ _FIRST_TOYS, _USUAL_TOYS, _PILOT_TOYS, _MOST_TOYS = 200, 600, 2000, 4_000_000
 # At the default precision the band stops at this many toys or blocks, whichever is more. A
 # quantile of a count can sit on a step, where no number of toys settles it.
 _MOST_BAND_TOYS, _MOST_BAND_BLOCKS = 1500, 20
-_OBSERVED_ALLOWANCE = 10  # times as many
+_OBSERVED_ALLOWANCE, _GAP_ALLOWANCE = 10, 4  # times as many: alone, and past a gap
 _MOST_MOVES = 12
 _BEYOND = np.array([1.4, 4.0])  # where to look for more of the interval, in units of the limit
 
@@ -80,7 +80,7 @@ class ToySearch:
             wide = self._pool(plan, self._count(plan, _USUAL_TOYS), [])
         if not wide or not (allowed_values(wide, self.rule, DECIDED) > beyond[0]).any():
             return pool
-        self._refine(wide, OBSERVED)
+        self._refine(wide, OBSERVED, _GAP_ALLOWANCE)
         if not (allowed_values(wide, self.rule) > beyond[0]).any():
             return pool
         return wide if self._covers(wide, OBSERVED) else self._converged(self._limit(wide))
@@ -98,7 +98,7 @@ class ToySearch:
     def _converged(self, guess: float) -> Pool:
         """Toys around the observed limit alone, until it has its precision."""
         pool = self._settled(self._observed_plan, np.array([guess]), [])
-        most = self._count(pool.plan, _OBSERVED_ALLOWANCE * self._most(pool.plan))
+        most = self._most(pool.plan, _OBSERVED_ALLOWANCE)
         for _ in range(3 * _MOST_MOVES):
             resembled = pool.tails.clb[0, 0].all() or not self.rule.modified
             spent = self.toys or pool.count >= most
@@ -116,8 +116,8 @@ class ToySearch:
             "Ask for more toys, or use cls-asymptotic."
         )
 
-    def _refine(self, pool: Pool, rows: slice) -> None:
-        most = self._most(pool.plan)
+    def _refine(self, pool: Pool, rows: slice, allowance: int = 1) -> None:
+        most = self._most(pool.plan, allowance)
         while pool.count < most and (shortfall := self._shortfall(pool, rows)) > 1:
             self._grow(pool, shortfall, most)
 
@@ -126,9 +126,9 @@ class ToySearch:
         growth = min(max(shortfall**2, 1.15), 3.0)
         pool.extend(self._count(pool.plan, min(pool.count * growth, most)))
 
-    def _most(self, plan: Plan) -> int:
+    def _most(self, plan: Plan, allowance: int) -> int:
         toys = max(_MOST_BAND_TOYS / plan.heaviness, _MOST_BAND_BLOCKS * plan.size)
-        return self._count(plan, toys * self._effort)
+        return self._count(plan, toys * allowance * self._effort)
 
     def _shortfall(self, pool: Pool, rows: slice) -> float:
         """The largest error, in units of the precision."""

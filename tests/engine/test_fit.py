@@ -185,6 +185,14 @@ def test_descents_follow_curved_valleys_at_huge_counts(seed):
     assert muhat.limit(model, method="cls-asymptotic").observed > 0
 
 
+def test_a_poor_fit_finds_the_minimum_that_switches_a_bins_signal_off():
+    model = muhat.load(random_workspace(20897))
+    found = muhat.fit(model)
+    start = model.parameters.vector({"mu": 3, "stat2": 1e-3, "own01[1]": 0.2})
+    lowest = minuit_minimum(model, start, model.data, model.region())[1]
+    assert found.best.minimum.value < lowest + 1e-3 < 47
+
+
 def test_an_impossible_fit_says_why():
     with pytest.raises(muhat.InferenceError, match="at mu = 1 found no point with a positive"):
         muhat.fit(muhat.load(one_channel([4], [-30], [10])), fixed={"mu": 1})

@@ -180,7 +180,7 @@ METHODS = {
     "posterior": posterior,
     "bayes factor": bayes_factor,
     "hypotest-asymptotic": tail(method="cls-asymptotic"),
-    "hypotest-toys": tail(method="cls-toys", toys=400, seed=1, workers=1),
+    "hypotest-toys": tail(method="cls-toys", toys=1000, seed=1, workers=1),
     "significance-asymptotic": excess(method="asymptotic"),
     "significance-toys": excess(method="toys", toys=400, seed=1, workers=1),
 }

@@ -176,7 +176,7 @@ class BinnedModel(CompiledModel):
         """A small model's are cheap. Hard pulls, of a poor fit or a wall, make other minima."""
         poor = 2 * value > max(self.layout.bins + 5 * math.sqrt(2 * self.layout.bins), 25)
         size, curved = len(self.parameters), self.layout.bends.interpolated.size > 0
-        if size <= _SMALL and (self._has_loose_factors or (curved and (poor or doubtful))):
+        if size <= _SMALL and (self._has_loose_factors or poor or (curved and doubtful)):
             return 384
         if not curved or size > _LARGE:
             return 0

@@ -72,6 +72,7 @@ class Given:
 
 
 def limit_time(cap):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     signal.setitimer(signal.ITIMER_REAL, cap)
 
 

@@ -93,7 +93,7 @@ FUNCTIONS = {
     "confidence_region": lambda g: m.confidence_region(g.model, ("mu", "sys0")),
     "goodness_of_fit": lambda g: m.goodness_of_fit(g.model, seed=g.seed),
     "power": lambda g: m.power(g.model, **g.toys),
-    "merge": lambda g: m.merge(["1.toys", "2.toys"], output="merged.toys"),
+    "merge": lambda g: m.merge(["1.toys", "2.toys"], output="joined.toys"),
     "posterior": lambda g: m.posterior(g.model, seed=g.seed),
     "bayes_factor": lambda g: m.bayes_factor(g.model, prior="uniform:0:5", seed=g.seed),
     "prior_sensitivity": lambda g: m.prior_sensitivity(g.model, seed=g.seed),

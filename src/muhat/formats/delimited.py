@@ -18,7 +18,8 @@ from muhat.core.errors import InputError
 from muhat.formats.table_columns import MAX_ROWS, Columns, Wanted, name_key, require_rows
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
-_HEAD_LINES, _BLOCK_CELLS = 200, 200_000
+_HEAD_LINES = 200
+_BLOCK_CELLS = 2000  # more rows at once keep the garbage collector busy
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "-")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -99,7 +100,7 @@ def _blocks(
     path: Path, line: int, separator: str, header: list[str]
 ) -> Iterator[tuple[list[int], list[tuple[str, ...]]]]:
     """Some rows' numbers in the file, and their cells by column. Empty rows are no events."""
-    width = len(header)
+    width, max_rows = len(header), max(_BLOCK_CELLS // len(header), 50)
     with path.open(encoding="utf-8-sig") as file:
         body = islice(file, line + 1, None)
         text = map(str.strip, body) if separator == " " else body
@@ -112,7 +113,7 @@ def _blocks(
             if len(row) != width:
                 row = _fitted(row, header, lines[-1])
             rows.append(row)
-            if len(rows) * width >= _BLOCK_CELLS:
+            if len(rows) >= max_rows:
                 yield lines, list(zip(*rows, strict=True))
                 lines, rows = [], []
         if rows:

@@ -68,7 +68,7 @@ def variations(random, yields, size, systematics):
             yield modifier(f"a{k}", "histosys", {"hi_data": list(high), "lo_data": list(low)})
 
 
-def models(every, spectra_count):
+def models(every, seeds):
     systematics = ((0, 0), (0.03, 0.05), (0.1, 0.1), (0.3, 0.2))
     cases = itertools.product(
         (1000, 300, 100, 30, 10, 3, 1, 0.1), (1, 3), systematics, (-1.5, 0, 2)
@@ -76,7 +76,7 @@ def models(every, spectra_count):
     for background, bins, sizes, sigmas in list(cases)[::every]:
         name = f"b = {background:g}, {bins} bins, {sizes}, {sigmas:+}σ"
         yield name, experiment(background, bins, *sizes, sigmas)
-    for seed in range(100, 100 + spectra_count):
+    for seed in seeds:
         yield f"spectra {seed}", spectra(seed)
 
 
@@ -89,11 +89,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=5, help="Use every n-th of 192 counts.")
     parser.add_argument("--spectra", type=int, default=25, help="The number of random spectra.")
+    parser.add_argument("--seed", type=int, default=100, help="That of the first spectrum.")
     parser.add_argument("--precision", type=float, default=0.012, help="Of the converged toys.")
     options = parser.parse_args()
     failures, found = 0, defaultdict(list)
     print("model; method; % off: observed, −2σ ... +2σ; the toys' largest error in %")
-    for name, model in models(options.every, options.spectra):
+    for name, model in models(options.every, range(options.seed, options.seed + options.spectra)):
         chosen = muhat.limit(model, seed=1)
         limits, errors = limits_and_errors(chosen)
         toys = muhat.limit(model, method="cls-toys", precision=options.precision, seed=2)

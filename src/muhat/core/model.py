@@ -39,6 +39,13 @@ class Effort(NamedTuple):
     restarts: int  # at most, where parameters may make a minimum jointly
 
 
+class Budget(NamedTuple):
+    """Numbers of blind starts. Beyond the least, they go on while new minima turn up."""
+
+    least: int = 0
+    most: int = 0
+
+
 class Minima(NamedTuple):
     """One row for each data set. `others` are higher stationary points of the last."""
 
@@ -107,12 +114,12 @@ class Model(ABC):
         """Whether L is exactly zero, which `evaluate` may replace by a tiny number."""
         return False
 
-    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> int:
-        """The most blind starts that are worth their cost, after a fit reached `value` at x.
+    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> Budget:
+        """The blind starts that are worth their cost, after a fit reached `value` at x.
 
-        The fit is `doubtful` if it met other minima or ended on a bound.
+        The fit is `doubtful` if it met other minima, or left a nuisance parameter on a bound.
         """
-        return 0
+        return Budget()
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         """Warnings about a best fit at x."""

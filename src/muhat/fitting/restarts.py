@@ -9,9 +9,9 @@ from muhat.fitting.minimise import NEAREST, Minimum, minimise, scattered
 _ROUGH = NEAREST._replace(tolerance=1e-3)
 _ROUGHER = NEAREST._replace(tolerance=0.03)
 _SPREADS = np.linspace(0.5, 1.6, 32)
-# Each further minimum that turns up, or a poor fit, suggests more and earns this many starts.
+# Each further minimum that turns up suggests more, and earns this many starts.
 _STARTS_PER_RIVAL = 96
-_DISTINCT, _RELEVANT, _POOR = 0.01, 20.0, 15.0  # in −ln L
+_DISTINCT, _RELEVANT = 0.01, 20.0  # in −ln L
 
 
 def _settling(model: Model, region: Region) -> Region:
@@ -25,16 +25,20 @@ def restarted(
     model: Model, minimum: Minimum, data: Floats, region: Region, effort: Effort
 ) -> Minimum:
     """The lowest of `minimum` and of as many descents as the model finds worth their cost."""
-    doubtful = bool(minimum.others) or bool((region.free & (minimum.x <= region.bounds[0])).any())
-    budget = effort.restarts and model.restart_budget(minimum.x, data, minimum.value, doubtful)
-    if not budget:
+    if not effort.restarts:
+        return minimum
+    bounded = region.free & (minimum.x <= region.bounds[0])
+    bounded[list(map(model.parameters.index, model.pois))] = False
+    doubtful = bool(minimum.others) or bool(bounded.any())
+    least, most = model.restart_budget(minimum.x, data, minimum.value, doubtful)
+    if not most:
         return minimum
     centre = np.where(region.free, model.parameters.start, minimum.x)
     datasets, generator = np.tile(data, (len(_SPREADS), 1)), np.random.default_rng(0)
     settling, bounds = _settling(model, region), np.where(region.free, region.bounds, centre)
     heights = np.array([minimum.value, *(value for value, _ in minimum.others)])
     lowest, point = minimum.value - _ROUGH.tolerance, None
-    for used in range(len(_SPREADS), budget + 1, len(_SPREADS)):
+    for used in range(len(_SPREADS), most + 1, len(_SPREADS)):
         starts = scattered(model, centre, region, _SPREADS, generator)
         if (settling.free != region.free).any():
             starts = model.descend(starts.clip(*bounds), datasets, settling, _ROUGHER).points
@@ -44,7 +48,7 @@ def restarted(
             lowest, point = values.min(), rough.points[values.argmin()]
         heights = np.sort(np.append(heights, values))
         near = heights[heights < 2 * heights[0] + _RELEVANT]
-        if used >= _STARTS_PER_RIVAL * ((np.diff(near) > _DISTINCT).sum() + (near[0] > _POOR)):
+        if used >= max(least, _STARTS_PER_RIVAL * (np.diff(near) > _DISTINCT).sum()):
             break
     if point is None:
         return minimum

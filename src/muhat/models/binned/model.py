@@ -10,7 +10,7 @@ import numpy as np
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.hessian import Hessian
-from muhat.core.model import Region
+from muhat.core.model import Budget, Region
 from muhat.core.parameters import Parameters, Values
 from muhat.kernels.binned import jacobian, likelihood, suspects  # noqa: F401 (they register)
 from muhat.kernels.binned.batches import along_signal, totals_each
@@ -172,15 +172,15 @@ class BinnedModel(CompiledModel):
         x[index] += 0.37 * max(abs(x[index]), 1)
         return not np.array_equal(before, self._cell_yields(x), equal_nan=True)
 
-    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> int:
+    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> Budget:
         """A small model's are cheap. Hard pulls, of a poor fit or a wall, make other minima."""
         poor = 2 * value > max(self.layout.bins + 5 * math.sqrt(2 * self.layout.bins), 25)
         size, curved = len(self.parameters), self.layout.bends.interpolated.size > 0
         if size <= _SMALL and (self._has_loose_factors or poor or (curved and doubtful)):
-            return 384
+            return Budget(96 if poor else 32, 384)
         if not curved or size > _LARGE:
-            return 0
-        return 96 if self._pushed_bins(x, data) else 32 if poor else 0
+            return Budget()
+        return Budget(32, 96 if self._pushed_bins(x, data) else 32 if poor else 0)
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         bins = self._pushed_bins(x, self.data)

@@ -32,6 +32,7 @@ def against_combine():
     print("| card | load (ms) | load and limit (ms) | Combine (s) | ratio |\n|---|---|---|---|---|")
     for name, path, entry in corpus_cards():
         mass = entry["mass"]
+        load_and_limit(path, mass)  # The first may compile.
         both = best_time(partial(load_and_limit, path, mass), repeats=5)
         load = best_time(partial(muhat.load, path, mass=mass), repeats=5)
         combine = sum(entry["combine_seconds"].values())

@@ -72,7 +72,8 @@ class GoodnessOfFit(Basis, Result):
 
 
 def _p_cell(channel: ChannelFit) -> str:
-    return with_error(float(number(channel.p_value, 3)), channel.mc_error)
+    p_value, error = channel.p_value, channel.mc_error
+    return with_error(p_value, error) if error else number(p_value, 3)
 
 
 class _Calibration(NamedTuple):

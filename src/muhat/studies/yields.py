@@ -1,6 +1,5 @@
 """Yields before and after the fit, with their uncertainties."""
 
-import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -74,21 +73,13 @@ class Yields(Result):
         return [_table(c, b) for c in self.channels for b in range(len(c.observed))]
 
 
-def _rounded(value: float, error: float) -> str:
-    """Both to the second digit of the error, or to whole events."""
-    if not 1e-6 < error < 1e9:
-        return with_error(value, error)
-    decimals = max(1 - math.floor(math.log10(error)), 0)
-    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
-
-
 def _table(channel: ChannelYields, place: int | None) -> Table:
     def cells(prediction: Prediction) -> list[tuple[str, str]]:
         any_signal = any(sample.is_signal for sample in prediction.samples)
         parts = [*prediction.samples, *[prediction.background] * any_signal, prediction.total]
         if place is None:
-            return [(part.name, _rounded(part.value, part.error)) for part in parts]
-        return [(part.name, _rounded(part.bins[place], part.bin_errors[place])) for part in parts]
+            return [(part.name, with_error(part.value, part.error)) for part in parts]
+        return [(part.name, with_error(part.bins[place], part.bin_errors[place])) for part in parts]
 
     pairs = zip(cells(channel.pre_fit), cells(channel.post_fit), strict=True)
     rows = [(name, before, after) for (name, before), (_, after) in pairs]

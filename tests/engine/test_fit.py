@@ -149,7 +149,7 @@ def test_minuit_keeps_bounds_beside_a_held_parameter():
 
 
 @pytest.mark.parametrize(
-    "seed", [606, 694, 709, 849, 1252, 1760, 2312, 2421, 2812, 3353, 10138, 11493]
+    "seed", [606, 694, 709, 849, 1252, 1760, 2312, 2421, 2812, 3353, 10138, 11493, 40904, 42525]
 )
 def test_minima_that_only_a_start_of_every_parameter_reaches(seed):
     model, random = muhat.load(random_workspace(seed)), np.random.default_rng(1)

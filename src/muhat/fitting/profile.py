@@ -13,7 +13,7 @@ from muhat.core.errors import InferenceError
 from muhat.core.model import Model, Region
 from muhat.fitting.best import best_fit
 from muhat.fitting.minimise import NEAREST, THOROUGH, Minimum, minimise
-from muhat.fitting.restarts import restarted
+from muhat.fitting.restarts import distinct, restarted
 from muhat.fitting.roots import power_step, rising_root
 
 T = TypeVar("T")
@@ -149,7 +149,9 @@ class Profile:
         if tried is None:
             searched = point if point is self.best else self._searched(lowest.x)
             known = [f for f, _ in lowest.others] * bool(self.basins) + [lowest.value]
-            for value, x in _distinct([(searched.value, searched.x), *searched.others], -math.inf):
+            for value, x in distinct(
+                [(searched.value, searched.x), *searched.others], -math.inf, _SAME_HEIGHT
+            ):
                 if (
                     len(self.basins) < _MAX_BASINS
                     and min(abs(value - f) for f in known) > _SAME_HEIGHT
@@ -209,7 +211,9 @@ class Profile:
             for i in np.flatnonzero(more.converged)
         ]
         lowest = min(found, key=lambda minimum: minimum.value)
-        rivals = _distinct(point.others + [(m.value, m.x) for m in found], lowest.value)
+        rivals = distinct(
+            point.others + [(m.value, m.x) for m in found], lowest.value, _SAME_HEIGHT
+        )
         near = [rival for rival in rivals if rival[0] < lowest.value + _CARRIED_RISE]
         return lowest._replace(others=near[:_CARRIED_BASINS])
 
@@ -258,15 +262,6 @@ class Profile:
         end = position(rising_root(outward, level, guess, room, self.scale))
         self.confirm(end)
         return end
-
-
-def _distinct(rivals: list[tuple[float, Floats]], height: float) -> list[tuple[float, Floats]]:
-    """The minima above `height`, lowest first, told apart by their heights."""
-    kept = []
-    for value, x in sorted(rivals, key=lambda rival: rival[0]):
-        if value > height + _SAME_HEIGHT:
-            kept.append((height := value, x))
-    return kept
 
 
 def restarting(compute: Callable[[], T], basins: list[Floats] | None = None) -> T:

@@ -177,7 +177,7 @@ class BinnedModel(CompiledModel):
         poor = 2 * value > max(self.layout.bins + 5 * math.sqrt(2 * self.layout.bins), 25)
         size, curved = len(self.parameters), self.layout.bends.interpolated.size > 0
         if size <= _SMALL and (self._has_loose_factors or poor or (curved and doubtful)):
-            return Budget(96 if poor else 32, 384)
+            return Budget(96 if poor else 64 if doubtful else 32, 384)
         if not curved or size > _LARGE:
             return Budget()
         return Budget(32, 96 if self._pushed_bins(x, data) else 32 if poor else 0)

@@ -19,7 +19,7 @@ def log_bayes_factor(
     signal_prior: PriorLike = None,
     poi: str | None = None,
     priors: NamedPriors = None,
-    precision: float = 0.02,
+    precision: float = 0.05,
     seed: int | None = None,
 ) -> tuple[float, float]:
     """ln L′(value)/L′(0), or L′ averaged over `signal_prior` in its place; and its error."""

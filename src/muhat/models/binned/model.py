@@ -26,7 +26,7 @@ from muhat.models.constraints import poisson_constant
 # An Asimov count below this is a fit on the wall ν = 0, and is taken as zero.
 _LEAST_COUNT = 1e-6
 _MAX_REDRAWS = 200
-_SMALL, _LARGE = 45, 1000  # numbers of parameters
+_SMALL, _MEDIUM, _LARGE = 45, 100, 1000  # numbers of parameters
 _NOTABLE_YIELD = 1.0
 _LOOSE = 0.25  # the width of a factor's constraint
 
@@ -176,8 +176,10 @@ class BinnedModel(CompiledModel):
         """A small model's are cheap. Hard pulls, of a poor fit or a wall, make other minima."""
         poor = 2 * value > max(self.layout.bins + 5 * math.sqrt(2 * self.layout.bins), 25)
         size, curved = len(self.parameters), self.layout.bends.interpolated.size > 0
-        if size <= _SMALL and (self._has_loose_factors or poor or (curved and doubtful)):
-            return Budget(96 if poor else 64 if doubtful else 32, 384)
+        if poor and size <= _MEDIUM:
+            return Budget(96, 384)
+        if size <= _SMALL and (self._has_loose_factors or (curved and doubtful)):
+            return Budget(64, 384)
         if not curved or size > _LARGE:
             return Budget()
         return Budget(32, 96 if self._pushed_bins(x, data) else 32 if poor else 0)

@@ -150,3 +150,16 @@ def test_binned_fits_do_not_import_these_models():
         "print([m for m in sys.modules if 'models.terms' in m or m == 'pandas'])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("cell", ["NaN", "inf", "n/a", "#DIV/0!", "about 104.2", "10\uff0e2"])
+def test_a_faulty_first_cell_of_a_single_column_is_not_taken_for_its_header(cell, tmp_path):
+    (path := tmp_path / "events.csv").write_text(f"mass\n{cell}\n110.5\n120.5\n", encoding="utf-8")
+    with pytest.raises(muhat.InputError, match="row 2[,:] "):
+        muhat.read_table(path)
+
+
+@pytest.mark.parametrize("text", ["Run 7\nmass\n110.5\n120.5\n", "mass,\n110.5,\n120.5,\n"])
+def test_a_single_column_may_have_a_title_or_trailing_separators(text, tmp_path):
+    (path := tmp_path / "events.csv").write_text(text)
+    assert muhat.read_table(path)["mass"].tolist() == [110.5, 120.5]

@@ -23,6 +23,7 @@ _BLOCK_CELLS = 2000  # more rows at once keep the garbage collector busy
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "-")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_FAULTY = re.compile(r"[-+]?inf(?:inity)?|null|none|#?\S+[!?]|[\d\W]+|\D+\s\d+[.,]\d+")
 _MARK = re.compile("[.,]")
 _OTHER_MARK = {".": ",", ",": "."}
 # The rest are by decimal mark. 1,234 and 1.234 are each a thousand somewhere.
@@ -37,7 +38,13 @@ _GROUPED = {
 
 
 def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?", cell.strip()))
+    return bool(re.fullmatch(r"[-+]?[\d.,]*[\d.](?:[eE][-+]?\d+)?", cell.strip()))
+
+
+def _is_faulty_value(cell: str) -> bool:
+    """In a single column, such a cell would pass for the header, and the header for a title."""
+    text = cell.strip().lower()
+    return text in _NO_VALUE or bool(_FAULTY.fullmatch(text))
 
 
 def _trimmed(cell: str) -> str:
@@ -62,7 +69,8 @@ def _layout(lines: list[str], columns: Sequence[str] | None) -> tuple[int, str, 
             numbers = sum(map(_is_number, cells))
             matched = len(wanted & {name_key(name) for name in named})
             fitting = len(names) == len(cells)
-            rank = (matched, numbers > 0 and bool(named), fitting, -i, numbers, separator == ";")
+            heading = numbers > 0 and not all(map(_is_faulty_value, named))
+            rank = (matched, heading, fitting, -i, numbers, separator == ";")
             if named and (best is None or rank > best[0]):
                 best = rank, i, separator, names
     if best is None:

@@ -155,7 +155,7 @@ def test_binned_fits_do_not_import_these_models():
 @pytest.mark.parametrize("cell", ["NaN", "inf", "n/a", "#DIV/0!", "about 104.2", "10\uff0e2"])
 def test_a_faulty_first_cell_of_a_single_column_is_not_taken_for_its_header(cell, tmp_path):
     (path := tmp_path / "events.csv").write_text(f"mass\n{cell}\n110.5\n120.5\n", encoding="utf-8")
-    with pytest.raises(muhat.InputError, match="row 2[,:] "):
+    with pytest.raises(muhat.InputError, match=r"row 2[,:] "):
         muhat.read_table(path)
 
 

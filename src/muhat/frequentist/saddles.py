@@ -21,7 +21,7 @@ from muhat.models.binned.model import BinnedModel
 
 _MOST_ROUNDS, _MOST_STEPS = 8, 20
 _SETTLED, _REACHED = 0.01, 1e-3  # in standard deviations
-_COPIES = (24, 72, 200)
+_COPIES = (24, 200)
 _LEAST_MEAN = 1e-9
 
 
@@ -34,8 +34,7 @@ def settled_mean(draw: Callable[[int], Floats], tolerance: float) -> tuple[float
     for copies in _COPIES:
         values = draw(copies)
         mean, margin = float(values.mean()), 2 * float(values.std()) / math.sqrt(copies)
-        small = abs(mean) + margin < tolerance / 2 or margin < tolerance / 4
-        if small or not abs(mean) - margin < tolerance:
+        if not abs(mean) - margin < tolerance or margin < tolerance / 4:
             break
     return mean, margin
 

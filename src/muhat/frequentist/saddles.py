@@ -21,7 +21,7 @@ from muhat.models.binned.model import BinnedModel
 
 _MOST_ROUNDS, _MOST_STEPS = 8, 20
 _SETTLED, _REACHED = 0.01, 1e-3  # in standard deviations
-_COPIES = (24, 200)
+_COPIES = (24, 200)  # a step between the two can miss the rare copies that cross a bend
 _LEAST_MEAN = 1e-9
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muhat.core.arrays import Flags, Floats, Ints
+from muhat.core.arrays import Flags, Floats
 from muhat.core.model import Model
 from muhat.fitting.minimise import NEAREST
 from muhat.frequentist.problem import Problem
@@ -53,12 +53,6 @@ class Saddle(NamedTuple):
     statistic: float
     data: Floats
     slope: "_Slope"
-
-
-def count_entries(model: BinnedModel) -> Ints:
-    """The places in a data set of the bins and the Poisson constraints."""
-    bins = model.layout.bins
-    return np.append(np.arange(bins), bins + model.layout.constraints.poisson)
 
 
 def mean_shift(model: Model, fits: Floats, truths: Floats) -> float:
@@ -120,7 +114,7 @@ class Saddles:
     def __init__(self, problem: Problem, model: BinnedModel) -> None:
         self.problem, self.model = problem, model
         counts = np.zeros(len(model.data), dtype=bool)
-        counts[count_entries(model)] = True
+        counts[model.layout.count_entries] = True
         self._counts, self._slope = counts, partial(_Slope, model, counts)
         self._noise = cache(self._drawn_noise)
 

@@ -23,7 +23,6 @@ from muhat.frequentist.saddles import (
     Fits,
     NoSaddle,
     Saddles,
-    count_entries,
     mean_shift,
     ratio_width,
     settled_mean,
@@ -55,7 +54,7 @@ def _skewness(calculator: Asymptotics, value: float) -> float:
     if not isinstance(model, BinnedModel):
         return 3 * _departure(calculator, value)
     point, root = restarting(lambda: (background.at(value).x, background.root_statistic(value)[0]))
-    counts = count_entries(model)
+    counts = model.layout.count_entries
     means = np.maximum([model.asimov(point)[counts], background.data[counts]], 1e-9)
     third = means.max(axis=0) @ np.abs(np.log(means[0] / means[1])) ** 3
     return float(third) / root**3 if root > 0 else 0.0

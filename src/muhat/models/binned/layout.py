@@ -74,6 +74,8 @@ class Layout:
         )
         samples = [block.sample for block in self.blocks]
         self.constraints = ConstraintTerms(parameters, description.correlations)
+        # The places in a data set of the bins and the Poisson constraints.
+        self.count_entries = np.append(np.arange(self.bins), self.bins + self.constraints.poisson)
         self.shapes = shape_knobs(samples, self.extents[:, 0], parameters)
         rates = rate_entries(samples, parameters)
         self.rates = rate_knobs(rates)

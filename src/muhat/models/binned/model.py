@@ -127,9 +127,7 @@ class BinnedModel(CompiledModel):
 
     def asimov(self, x: Floats) -> Floats:
         data = np.concatenate([self.means(x), self.layout.constraints.expected(x)])
-        counts = np.concatenate(
-            [np.arange(self.layout.bins), self.layout.bins + self.layout.constraints.poisson]
-        )
+        counts = self.layout.count_entries
         data[counts[data[counts] < _LEAST_COUNT]] = 0
         return data
 
@@ -182,7 +180,9 @@ class BinnedModel(CompiledModel):
             return Budget(64, 384)
         if not curved or size > _LARGE:
             return Budget()
-        return Budget(32, 96 if self._pushed_bins(x, data) else 32 if poor else 0)
+        if self._pushed_bins(x, data):
+            return Budget(32, 96)
+        return Budget(32, 32) if poor else Budget()
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         bins = self._pushed_bins(x, self.data)

@@ -66,6 +66,10 @@ Patchset = Annotated[Path | None, typer.Option(help="A pyhf patchset.")]
 IgnoreDigest = Annotated[
     bool, typer.Option("--ignore-digest", help="Use a patchset made for another workspace.")
 ]
+Literal = Annotated[
+    bool,
+    typer.Option("--literal", help="Use the likelihood of the file's own tool, to the letter."),
+]
 Measurement = Annotated[str | None, typer.Option(help="Default: the first.")]
 
 
@@ -87,10 +91,11 @@ def _load(
     poi_per_signal: Annotated[
         bool, typer.Option("--poi-per-signal", help="One strength for each signal of a datacard.")
     ] = False,
+    literal: Literal = False,
 ) -> "muhat.Model":
     return muhat.load(
         model, patchset=patchset, patch=patch or None, ignore_digest=ignore_digest,
-        measurement=measurement, mass=mass, poi_per_signal=poi_per_signal,
+        measurement=measurement, mass=mass, poi_per_signal=poi_per_signal, literal=literal,
     )  # fmt: skip
 
 

@@ -36,13 +36,27 @@ Constraint = Gaussian | Poisson | Uniform | None
 
 
 class Parameter(NamedTuple):
-    """One number. A per-bin parameter is a list of these under one name."""
+    """One number. A per-bin parameter is a list of these under one name.
+
+    `lower` and `upper` hold in every method. `file_range` is the range that the file's own tool
+    would keep in their place; see `lifted`.
+    """
 
     start: float
     lower: float = -math.inf
     upper: float = math.inf
     constraint: Constraint = None
     fixed: bool = False
+    file_range: tuple[float, float] | None = None
+
+
+def lifted(parameter: Parameter, lower: float = -math.inf, upper: float = math.inf) -> Parameter:
+    """The parameter with these bounds in place of a range that its format adds unasked.
+
+    Loading with `literal=True` puts that range back, except on a signal strength.
+    """
+    file_range = parameter.file_range or (parameter.lower, parameter.upper)
+    return parameter._replace(lower=lower, upper=upper, file_range=file_range)
 
 
 Definitions = Mapping[str, Parameter | list[Parameter]]
@@ -126,6 +140,14 @@ class Parameters:
             for name, where in self.slices.items()
         }
 
+    def beyond_file_range(self, index: int, value: float, subject: str) -> list[str]:
+        """A note if the file's own tool would have stopped short of `value`."""
+        lower, upper = self.flat[index].file_range or (value, value)
+        if not (value < lower or value > upper):
+            return []
+        side, end, bound = ("above", "upper", upper) if value > upper else ("below", "lower", lower)
+        return [f"{subject} lies {side} the model's {end} bound of {bound:g}, which was lifted."]
+
     def named(self, x: Floats) -> "ByName":
         return ByName(self, x)
 
@@ -181,7 +203,7 @@ class ByName(Mapping[str, Any]):
 
 
 def validate_parameter(parameter: Parameter) -> None:
-    start, lower, upper, constraint, fixed = parameter
+    start, lower, upper, constraint, fixed, _ = parameter
     if not math.isfinite(start):
         raise InputError(f"The start value must be finite, not {start}.")
     if not lower <= upper:

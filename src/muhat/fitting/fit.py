@@ -163,9 +163,9 @@ def _warnings(
 ) -> list[str]:
     parameters, x = model.parameters, best.minimum.x
     warnings = [
-        f"{parameters.labels[i]} = {x[i]:.5g} lies above the model's upper bound of "
-        f"{parameters.upper[i]:g}, which was lifted."
-        for i in (region.free & (x > parameters.upper)).nonzero()[0]
+        warning
+        for i in np.flatnonzero(region.free).tolist()
+        for warning in parameters.beyond_file_range(i, x[i], f"{parameters.labels[i]} = {x[i]:.5g}")
     ]
     if loose := [parameters.labels[i] for i in np.isinf(errors).nonzero()[0]]:
         warnings.append(f"The curvature at the minimum does not bound {', '.join(loose[:8])}.")

@@ -10,14 +10,16 @@ from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.formats.json_text import read_json
 from muhat.formats.patches import Patch, patched
+from muhat.models.binned import conventions
 from muhat.models.binned.description import Description
 from muhat.models.binned.model import BinnedModel
 
 # Readers are imported on use. Anything else is a datacard.
+_YAML = ("muhat.formats.model_yaml", "a YAML model", {"mass"})
 _READERS = {
     ".xml": ("muhat.formats.histfactory.reader", "HistFactory XML", {"measurement"}),
-    ".yaml": ("muhat.formats.model_yaml", "a YAML model", {"mass"}),
-    ".yml": ("muhat.formats.model_yaml", "a YAML model", {"mass"}),
+    ".yaml": _YAML,
+    ".yml": _YAML,
 }
 _DATACARD = ("muhat.formats.datacard.reader", "a datacard", {"mass", "poi_per_signal"})
 
@@ -31,6 +33,7 @@ def load(
     measurement: str | None = None,
     mass: float | None = None,
     poi_per_signal: bool = False,
+    literal: bool = False,
 ) -> Model:
     """Read a pyhf workspace (a file or a dictionary), datacard, XML, YAML or saved model.
 
@@ -38,6 +41,9 @@ def load(
     one or more JSON patches, as files or lists of operations. `ignore_digest` applies a
     patchset that was made for another workspace. `mass` fills a datacard's $MASS, and
     `poi_per_signal` gives each of its signal processes its own parameter of interest.
+
+    `literal` gives the likelihood of the file's own tool, for cross-checks: morphed samples may
+    turn negative, and nuisance parameters stop at the ranges that the format adds, such as ±5.
     """
     options: dict[str, Any] = {
         "patchset": patchset,
@@ -49,16 +55,24 @@ def load(
     }
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(source, Mapping):
-        return BinnedModel(_described(source, given))
+        return _model(_described(source, given), literal)
     path = Path(source)
     with located(path):
         if path.suffix.lower() == ".json":
             # The parsed file is several times larger than the model, so it is freed first.
-            return BinnedModel(_described(read_json(path, packed=patch is None), given))
+            return _model(_described(read_json(path, packed=patch is None), given), literal)
         module, kind, accepted = _READERS.get(path.suffix.lower(), _DATACARD)
         _refuse_others(given, accepted, kind)
+        # A joint model's files are loaded one by one.
+        given |= {"literal": literal} if module == _YAML[0] else {}
         model: Model = import_module(module).read(path, **given)
+        if literal and isinstance(model, BinnedModel):
+            return _model(model.description, literal)
         return model
+
+
+def _model(description: Description, literal: bool) -> BinnedModel:
+    return BinnedModel(conventions.literal(description) if literal else description)
 
 
 def _described(document: Any, options: dict[str, Any]) -> Description:

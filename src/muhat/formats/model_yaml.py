@@ -30,7 +30,7 @@ MAX_MODELS = 1000
 Reader = Callable[[YamlDocument, Path, float | None], Model]
 
 
-def read(path: PathLike, *, mass: float | None = None) -> Model:
+def read(path: PathLike, *, mass: float | None = None, literal: bool = False) -> Model:
     """`mass` replaces the file's own. ROOT files are looked for relative to the file."""
     document = YamlDocument(read_text(path))
     header = document.content if isinstance(document.content, dict) else {}
@@ -38,7 +38,9 @@ def read(path: PathLike, *, mass: float | None = None) -> Model:
         raise InputError(f"The file has version {version}, and this muhat reads version 1.")
     kind = str(header.get("kind", "binned")).lower().replace("_", "-").replace(" ", "-")
     with document.at("kind"):
-        require_choice("kind of model", kind, _KINDS)
+        require_choice("kind of model", kind, [*_KINDS, "joint"])
+    if kind == "joint":
+        return _read_joint(document, Path(path).parent, mass, literal)
     return _KINDS[kind](document, Path(path).parent, mass)
 
 
@@ -76,7 +78,7 @@ def _read_binned(document: YamlDocument, folder: Path, mass: float | None) -> Mo
     return builder.build()
 
 
-def _read_joint(document: YamlDocument, folder: Path, mass: float | None) -> Model:
+def _read_joint(document: YamlDocument, folder: Path, mass: float | None, literal: bool) -> Model:
     from muhat.formats.load import load
     from muhat.models.binned.combining import combine
 
@@ -89,7 +91,8 @@ def _read_joint(document: YamlDocument, folder: Path, mass: float | None) -> Mod
             suffix = (path := folder / name).suffix.lower()
             if suffix in (".yaml", ".yml") and _is_joint(path):
                 raise InputError(f"{name} is itself a joint model. List its models here.")
-            models[label] = model = load(path, mass=None if suffix in (".json", ".xml") else mass)
+            own_mass = None if suffix in (".json", ".xml") else mass
+            models[label] = model = load(path, mass=own_mass, literal=literal)
             if isinstance(model, BinnedModel):
                 tally.add_model(model.description)
     return combine(models, poi=file.poi, separate_pois=file.separate_pois)
@@ -112,7 +115,6 @@ _KINDS: dict[str, Reader] = {
     "histogram": _on_use("read_histogram"),
     "least-squares": _on_use("read_least_squares"),
     "custom": _on_use("read_custom"),
-    "joint": _read_joint,
 }
 
 

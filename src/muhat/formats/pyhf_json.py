@@ -9,15 +9,19 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, unknown
-from muhat.core.parameters import Gaussian, Parameter, Poisson
+from muhat.core.parameters import Gaussian, Parameter, Poisson, lifted
 from muhat.formats.patches import apply_patch
 from muhat.formats.pyhf_schema import checked_workspace
+from muhat.models.binned.conventions import without_scan_range
 from muhat.models.binned.description import BinFactor, Channel, Description, Rate, Sample, Shape
+from muhat.models.binned.settings import bounded
 from muhat.models.binned.size import Tally
 from muhat.models.binned.validate import require_bins, require_distinct
 
 _PER_BIN = ("shapefactor", "shapesys", "staterror")
-_GAMMA_BOUNDS = (1e-10, 10.0)
+_FACTOR = lifted(Parameter(1.0, 0.0, 10.0), lower=0.0)
+_GAMMA = lifted(Parameter(1.0, 1e-10, 10.0), lower=1e-10)
+_UNIT_GAUSSIAN = lifted(Parameter(0.0, -5.0, 5.0, Gaussian()))
 # In the order of the parameters, with the overrides that each type takes besides the common ones.
 _TYPES = {
     "histosys": {"auxdata"},
@@ -95,7 +99,7 @@ class _Modifiers:
 
     def _shapefactor(self, name: str, size: int) -> BinFactor:
         self.tally.add("effects on single bins", size)
-        if len(self.per_bin.setdefault(name, [Parameter(1.0, 0.0, 10.0)] * size)) != size:
+        if len(self.per_bin.setdefault(name, [_FACTOR] * size)) != size:
             raise InputError(f"The shapefactor {name!r} has another number of bins elsewhere.")
         return BinFactor(name)
 
@@ -113,16 +117,16 @@ class _Modifiers:
 
 
 _SCALARS = {
-    "histosys": Parameter(0.0, -5.0, 5.0, Gaussian()),
-    "normsys": Parameter(0.0, -5.0, 5.0, Gaussian()),
-    "normfactor": Parameter(1.0, 0.0, 10.0),
-    "lumi": Parameter(1.0, 0.0, 10.0, Gaussian(1.0, 1.0)),
+    "histosys": _UNIT_GAUSSIAN,
+    "normsys": _UNIT_GAUSSIAN,
+    "normfactor": _FACTOR,
+    "lumi": _FACTOR._replace(constraint=Gaussian(1.0, 1.0)),
 }
 
 
 def _staterror(nominal: Floats, error: Floats) -> list[Parameter]:
     return [
-        Parameter(1.0, *_GAMMA_BOUNDS, Gaussian(1.0, e / n if n and e else 1.0), not (n and e))
+        _GAMMA._replace(constraint=Gaussian(1.0, e / n if n and e else 1.0), fixed=not (n and e))
         for n, e in zip(nominal.tolist(), np.abs(error).tolist(), strict=True)
     ]
 
@@ -132,7 +136,7 @@ def _shapesys(nominal: Floats, error: Floats) -> list[Parameter]:
         (n / e) ** 2 if n and e else 0.0
         for n, e in zip(nominal.tolist(), error.tolist(), strict=True)
     ]
-    return [Parameter(1.0, *_GAMMA_BOUNDS, Poisson(c or 1.0, c or 1.0), not c) for c in counts]
+    return [_GAMMA._replace(constraint=Poisson(c or 1.0, c or 1.0), fixed=not c) for c in counts]
 
 
 def _overridden(parts: list[Parameter], kind: str, override: dict[str, Any]) -> list[Parameter]:
@@ -145,12 +149,13 @@ def _overridden(parts: list[Parameter], kind: str, override: dict[str, Any]) -> 
             raise InputError(f"{key!r} has {len(values)} item(s) for {len(parts)} component(s).")
     fields = {"auxdata": "observed", "sigmas": "sigma", "factors": "rate"}
     result = []
-    for i, (start, lower, upper, constraint, fixed) in enumerate(parts):
+    for i, part in enumerate(parts):
         if changes := {field: override[key][i] for key, field in fields.items() if key in override}:
-            constraint = constraint._replace(**changes)  # type: ignore[union-attr]
-        lower, upper = override["bounds"][i] if "bounds" in override else (lower, upper)
-        start = override["inits"][i] if "inits" in override else min(max(start, lower), upper)
-        result.append(Parameter(start, lower, upper, constraint, override.get("fixed", fixed)))
+            part = part._replace(constraint=part.constraint._replace(**changes))  # type: ignore[union-attr]
+        if "bounds" in override:
+            part = bounded(part._replace(fixed=False), override["bounds"][i])
+        start = override["inits"][i] if "inits" in override else part.start
+        result.append(part._replace(start=start, fixed=override.get("fixed", parts[i].fixed)))
     return result
 
 
@@ -184,7 +189,8 @@ def describe_workspace(
         absent = f"The parameter of interest {poi!r} acts on no sample. Is a signal patch missing?"
         poi, warnings = "", (*warnings, absent)
     in_file_order = tuple(channels[channel["name"]] for channel in workspace["channels"])
-    return Description(in_file_order, parameters, (poi,) if poi else (), warnings=warnings)
+    pois = (poi,) if poi else ()
+    return without_scan_range(Description(in_file_order, parameters, pois, warnings=warnings))
 
 
 class Background:

@@ -20,6 +20,7 @@ from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.core.result import Result, Table, plain
 from muhat.formats.schema import Items, Record, first_problem
+from muhat.models.binned.conventions import without_scan_range
 from muhat.models.binned.description import (
     BinFactor,
     Channel,
@@ -33,7 +34,7 @@ from muhat.models.binned.description import (
 )
 from muhat.models.binned.usage import description_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INSTEAD = (
     "The file form of such a model is YAML, of the kind unbinned, histogram, least-squares or "
     "custom, or joint for a combination. Every command reads those."
@@ -67,6 +68,7 @@ class _Parameter(Record):
     upper: float = math.inf
     constraint: Annotated[_Gaussian | _Poisson | _Uniform, Discriminator("kind")] | None = None
     fixed: bool = False
+    file_range: tuple[float, float] | None = None  # since version 2
 
 
 _Definition = Annotated[
@@ -115,6 +117,7 @@ class _Sample(Record):
     logarithmic: bool = False
     floor: float | None = None
     renormalised: bool = False
+    non_negative: bool = False  # since version 2
 
 
 class _Channel(Record):
@@ -192,10 +195,10 @@ def _encoded(value: Any) -> Any:
 
 
 def describe_saved(document: Mapping[str, Any]) -> Description:
-    if (version := document["muhat_format"]) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
+    if (version := document["muhat_format"]) not in (1, 2, "1", "2"):
         raise InputError(
-            f"The file has format version {version!r}, and this muhat reads version "
-            f"{FORMAT_VERSION}. A newer muhat may read it."
+            f"The file has format version {version!r}, and this muhat reads versions 1 and 2. "
+            "A newer muhat may read it."
         )
     try:
         file = _File.model_validate(document)
@@ -207,7 +210,7 @@ def describe_saved(document: Mapping[str, Any]) -> Description:
     }
     if len(parameters) != len(file.parameters):
         raise InputError("parameters: A name is defined twice.")
-    return Description(
+    description = Description(
         channels=tuple(map(_channel, file.channels)),
         parameters=parameters,
         pois=file.pois,
@@ -215,6 +218,8 @@ def describe_saved(document: Mapping[str, Any]) -> Description:
         groups=file.groups,
         warnings=file.warnings,
     )
+    # Version 1 stored the upper bound of a signal strength, and every method lifted it.
+    return without_scan_range(description) if file.muhat_format == 1 else description
 
 
 def _fields(record: Record, **converted: Any) -> dict[str, Any]:

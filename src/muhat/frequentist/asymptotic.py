@@ -182,11 +182,9 @@ def traced(
 def range_warnings(
     calculator: Asymptotics, observed: float, expected: tuple[float, ...]
 ) -> list[str]:
-    warnings = []
-    if observed > (upper := calculator.model.parameters.upper[calculator.index]):
-        warnings.append(
-            f"The limit lies above the model's upper bound of {upper:g}, which was lifted."
-        )
+    warnings = calculator.model.parameters.beyond_file_range(
+        calculator.index, observed, "The limit"
+    )
     if math.isinf(max(expected)):
         warnings.append("Part of the expected band is infinite: such data would exclude nothing.")
     return warnings

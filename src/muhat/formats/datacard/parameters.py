@@ -1,12 +1,12 @@
 """The parameters that a datacard defines, and which definition wins where names meet."""
 
 from muhat.core.errors import InputError, located, unknown
-from muhat.core.parameters import Gaussian, Parameter, validate_parameter
+from muhat.core.parameters import Gaussian, Parameter, lifted, validate_parameter
 from muhat.formats.datacard.card import Card, Column, Row
 from muhat.formats.datacard.kinds import row_parameter
 from muhat.formats.root_formulas import Functions, value_of
 
-SIGNAL_STRENGTH = Parameter(1.0, 0.0, 20.0)
+SIGNAL_STRENGTH = lifted(Parameter(1.0, 0.0, 20.0), lower=0.0)
 
 
 class CardParameters:

@@ -12,6 +12,7 @@ from muhat.formats.histfactory.elements import place, read_element
 from muhat.formats.histfactory.measurement import LUMI, Measurement
 from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import RootFiles, locate
+from muhat.models.binned.conventions import without_scan_range
 from muhat.models.binned.description import Channel, Description
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.validate import require_distinct
@@ -38,9 +39,10 @@ def read(path: PathLike, *, measurement: str | None = None) -> BinnedModel:
     with located(place(chosen)):
         parameters.apply_settings()
     warnings = (*dict.fromkeys(parameters.warnings), *_luminosity_warning(channels, parameters))
-    model = BinnedModel(
-        Description(tuple(channels), parameters.definitions, parameters.pois, warnings=warnings)
+    described = Description(
+        tuple(channels), parameters.definitions, parameters.pois, warnings=warnings
     )
+    model = BinnedModel(without_scan_range(described))
     if not without_data:
         return model
     warning = f"With no <Data>, the prediction stands in for the data of {', '.join(without_data)}."

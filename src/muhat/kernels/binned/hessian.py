@@ -121,8 +121,8 @@ def _sum_shifts(state: BinnedState, x: Floats, work: Assembly) -> None:
                 block, slope = work.block[c], shift * memory.template_slope[c]
                 work.shifting[block, column] += memory.cell_weight[c] * shift
                 warp = grid.cell_warp[c]
-                if warp >= 0 and grid.warp[warp, 1] > 0:
-                    work.shrinking[warp, column] -= slope / grid.warp[warp, 1]
+                if warp >= 0 and grid.warp_total[warp] > 0:
+                    work.shrinking[warp, column] -= slope / grid.warp_total[warp]
                 if warp >= 0 and work.log_row[c] >= 0:
                     work.log_slopes[work.log_row[c], column] += shift
                 for i in range(work.links_from[c], work.links_from[c + 1]):

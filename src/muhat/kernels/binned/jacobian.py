@@ -77,8 +77,8 @@ def _shape_slopes(
 @inner
 def _shrink(grid: Grid, memory: Memory, warp: int, growth: float, row: Floats) -> None:
     """Take from `row` what a renormalisation does when its template's total gains `growth`."""
-    if warp >= 0 and grid.warp[warp, 1] > 0:
-        block, share = grid.warped[warp, 0], growth / grid.warp[warp, 1]
+    if warp >= 0 and grid.warp_total[warp] > 0:
+        block, share = grid.warped[warp, 0], growth / grid.warp_total[warp]
         for i in range(grid.blocks[block, 2]):
             c = grid.blocks[block, 0] + i
             row[grid.blocks[block, 1] + i] -= share * memory.cell_scale[c] * memory.template[c]

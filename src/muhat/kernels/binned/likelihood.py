@@ -59,11 +59,12 @@ def _warp_templates(grid: Grid, template: Floats, slope: Floats) -> bool:
     renormalised = False
     for i in range(grid.warped.shape[0]):
         block, logarithmic = grid.warped[i, 0], grid.warped[i, 1]
-        floor, wanted = grid.warp[i, 0], grid.warp[i, 1]
+        wanted = grid.warp_total[i]
         cells = range(grid.blocks[block, 0], grid.blocks[block, 0] + grid.blocks[block, 2])
         found = 0.0
         for c in cells:
             value = math.exp(template[c]) if logarithmic else template[c]
+            floor = grid.cell_floor[c]
             slope[c] = 0.0 if value < floor else value if logarithmic else 1.0
             template[c] = value = max(value, floor)
             found += value
@@ -150,7 +151,7 @@ def _pass_back(grid: Grid, scalars: Scalars, memory: Memory, x: Floats, gradient
         c, p = grid.links[i, 0], grid.links[i, 2]
         gradient[p] += weight[c] * template[c] / nudged(x[p])
     for i in range(grid.warped.shape[0]):
-        block, wanted = grid.warped[i, 0], grid.warp[i, 1]
+        block, wanted = grid.warped[i, 0], grid.warp_total[i]
         mean = block_weight[block] / wanted if wanted > 0 else 0.0
         for c in range(grid.blocks[block, 0], grid.blocks[block, 0] + grid.blocks[block, 2]):
             weight[c] = (weight[c] - mean) * memory.template_slope[c]

@@ -51,8 +51,9 @@ class Grid(NamedTuple):
     base: Floats  # (row, bin): the nominal template, or its logarithm
     blocks: Ints  # (first cell, first bin, size)
     warped: Ints  # (block, whether logarithmic) for templates that are not just a sum
-    warp: Floats  # (floor, total to renormalise to or 0)
+    warp_total: Floats  # the total to renormalise each to, or 0
     cell_warp: Ints  # each cell's row in those two, or −1
+    cell_floor: Floats
     links: Ints  # (cell, bin, parameter) for per-bin factors, ordered by cell
     pools: Ints  # (parameter, bin, first member, last member + 1)
     members: Ints  # (block, cell)

@@ -33,7 +33,7 @@ def _rate_curves(rates: RateEntries, chosen: Ints) -> tuple[Floats, Ints]:
 
 def _floor_curves(grid: Grid, shapes: Knobs) -> tuple[Ints, Ints, Floats]:
     """The parameters and cells where a shape can reach a floor, and what the floor then adds."""
-    floored = np.append((grid.warped[:, 1] == 0) & (grid.warp[:, 0] >= 0), False)[grid.cell_warp]
+    floored = np.append(grid.warped[:, 1] == 0, False)[grid.cell_warp] & (grid.cell_floor >= 0)
     if not floored.any():
         return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64), np.zeros((0, len(_SCAN)))
     lanes, cell, parameter = entries(shapes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.formula import names_in
-from muhat.models.binned import uncertainties
+from muhat.models.binned import conventions, uncertainties
 from muhat.models.binned.description import (
     BinFactor,
     Channel,
@@ -225,7 +225,8 @@ class Builder:
         self._selected = True
         return [(c, sample) for c in picked for sample in self._samples[c] if sample in wanted]
 
-    def build(self) -> BinnedModel:
+    def build(self, *, literal: bool = False) -> BinnedModel:
+        """With `literal`, morphed samples may turn negative, and unit Gaussians stop at ±7."""
         parameters, channels, tally = dict(self._parameters), [], Tally()
         for name, channel in self._channels.items():
             samples = tuple(self._finished((name, sample)) for sample in self._samples[name])
@@ -250,9 +251,8 @@ class Builder:
             name: tuple(matching("parameter", members, parameters))
             for name, members in self._groups.items()
         }
-        return BinnedModel(
-            Description(tuple(channels), parameters, self._pois, tuple(correlations), groups)
-        )
+        built = Description(tuple(channels), parameters, self._pois, tuple(correlations), groups)
+        return BinnedModel(conventions.literal(built) if literal else built)
 
     def _sample(self, place: Place) -> Sample:
         return self._samples[place[0]][place[1]]

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from muhat.core.arrays import Floats
 from muhat.core.parameters import Definitions
 
@@ -65,7 +67,8 @@ class Sample:
 
     The template is `nominal` plus the shifts of `shapes`; if `logarithmic`, its logarithm is
     shifted instead (not in bins where either template is ≤ 0). It is then raised to at least
-    `floor`, and then, if `renormalised`, scaled back to the nominal total.
+    `floor`, and then, if `renormalised`, scaled back to the nominal total. Without a `floor`, a
+    `non_negative` sample is floored at zero in the bins where none of its templates is negative.
     """
 
     name: str
@@ -79,6 +82,17 @@ class Sample:
     logarithmic: bool = False
     floor: float | None = None
     renormalised: bool = False
+    non_negative: bool = True
+
+    def floors(self) -> Floats | None:
+        """The least value of the template in each bin, if it has one in any."""
+        if self.floor is not None:
+            return np.full(len(self.nominal), self.floor)
+        if not (self.non_negative and self.shapes) or self.logarithmic:
+            return None
+        sides = [side for shape in self.shapes for side in (shape.down, shape.up)]
+        physical = np.min([self.nominal, *sides], axis=0) >= 0
+        return np.where(physical, 0.0, -np.inf) if physical.any() else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,21 +99,21 @@ class Layout:
             base[row, first : first + len(values)] = values
         return base
 
-    def _warps(self, samples: list[Sample]) -> tuple[Ints, Floats, Ints]:
-        warped = [
-            (block, sample)
-            for block, sample in enumerate(samples)
-            if sample.logarithmic or sample.renormalised or sample.floor is not None
-        ]
-        settings = [
-            (-np.inf if s.floor is None else s.floor, s.nominal.sum() if s.renormalised else 0.0)
-            for _, s in warped
-        ]
-        table = _table(((block, sample.logarithmic) for block, sample in warped), 2)
-        cell_warp = np.full((self.blocks[-1].row + 1) * self.width, -1)
-        for warp, (first, _, size) in enumerate(self.extents[table[:, 0]].tolist()):
-            cell_warp[first : first + size] = warp
-        return table, np.array(settings, dtype=float).reshape(-1, 2), cell_warp
+    def _warps(self, samples: list[Sample]) -> tuple[Ints, Floats, Ints, Floats]:
+        cells = (self.blocks[-1].row + 1) * self.width
+        cell_warp, cell_floor = np.full(cells, -1), np.full(cells, -np.inf)
+        warped: list[tuple[int, bool]] = []
+        totals = []
+        for block, (sample, (first, _, size)) in enumerate(
+            zip(samples, self.extents.tolist(), strict=True)
+        ):
+            if (floors := sample.floors()) is not None:
+                cell_floor[first : first + size] = floors
+            if sample.logarithmic or sample.renormalised or floors is not None:
+                cell_warp[first : first + size] = len(warped)
+                warped.append((block, sample.logarithmic))
+                totals.append(sample.nominal.sum() if sample.renormalised else 0.0)
+        return _table(warped, 2), np.array(totals, dtype=float), cell_warp, cell_floor
 
     def _links(self) -> Ints:
         rows = []

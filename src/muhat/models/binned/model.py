@@ -10,7 +10,7 @@ import numpy as np
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.hessian import Hessian
-from muhat.core.model import Budget, Region
+from muhat.core.model import Budget
 from muhat.core.parameters import Parameters, Values
 from muhat.kernels.binned import jacobian, likelihood, suspects  # noqa: F401 (they register)
 from muhat.kernels.binned.batches import along_signal, totals_each
@@ -87,14 +87,6 @@ class BinnedModel(CompiledModel):
         channel = bisect_right(self.layout.first_bins, index) - 1
         name = self.description.channels[channel].name
         return f"channel {name!r}, bin {index - self.layout.first_bins[channel]}"
-
-    def region(self) -> Region:
-        """A file's upper bound on a signal strength is a hint for other tools, and is lifted."""
-        region = super().region()
-        for index in map(self.parameters.index, self.pois):
-            if self.parameters.flat[index].constraint is None:
-                region.bounds[1, index] = math.inf
-        return region
 
     def impossible(self, x: Floats, data: Floats) -> bool:
         return bool(((self.means(x) == 0) & (data[: self.layout.bins] > 0)).any())

@@ -20,7 +20,7 @@ def bounded(parameter: Parameter, bounds: Bounds) -> Parameter:
     lower = -math.inf if bounds[0] is None else float(bounds[0])
     upper = math.inf if bounds[1] is None else float(bounds[1])
     start = parameter.start if parameter.fixed else min(max(parameter.start, lower), upper)
-    return parameter._replace(start=start, lower=lower, upper=upper)
+    return parameter._replace(start=start, lower=lower, upper=upper, file_range=None)
 
 
 class Settings(NamedTuple):

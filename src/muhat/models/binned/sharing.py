@@ -28,7 +28,13 @@ def _joined(name: str, ours: Parameter, theirs: Parameter) -> Parameter:
     if lower > upper:
         raise _conflict(name, "two ranges that do not overlap")
     start = ours.start if ours.fixed else min(max(ours.start, lower), upper)
-    return ours._replace(start=start, lower=lower, upper=upper)
+    file_range = None
+    if ours.file_range or theirs.file_range:
+        lowers, uppers = zip(
+            *(p.file_range or (p.lower, p.upper) for p in (ours, theirs)), strict=True
+        )
+        file_range = max(lowers), min(uppers)
+    return ours._replace(start=start, lower=lower, upper=upper, file_range=file_range)
 
 
 def _conflict(name: str, needs: str) -> InputError:

@@ -8,13 +8,13 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, require_choice
-from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
+from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform, lifted
 from muhat.models.binned.description import SCHEMES, Rate, Scheme, Shape
 from muhat.models.binned.templates import as_numbers
 
 FREE_FACTOR = Parameter(1.0, 0.0)
 UNIT_PARAMETERS = {
-    "gaussian": Parameter(0.0, -7.0, 7.0, Gaussian()),
+    "gaussian": lifted(Parameter(0.0, -7.0, 7.0, Gaussian())),
     "uniform": Parameter(0.0, -1.0, 1.0, Uniform()),
 }
 RATE_CONSTRAINTS = ("lognormal", "gaussian", "gamma", "uniform")

@@ -26,11 +26,7 @@ class BinnedTerm(Term):
 
     def __init__(self, model: BinnedModel) -> None:
         self.model, self.data, self.warnings = model, model.data, model.description.warnings
-        definitions, upper = dict(model.parameters.definitions), model.region().bounds[1]
-        for name in model.pois:
-            if isinstance(definition := definitions.get(name), Parameter):
-                definitions[name] = definition._replace(upper=upper[model.parameters.index(name)])
-        self.parameters = Parameters(definitions)
+        self.parameters = model.parameters
 
     def __repr__(self) -> str:
         return f"{self.model.layout.bins} bins"

@@ -1,0 +1,44 @@
+"""Where muhat's reading of a file differs from that of the file's own tool."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from muhat.core.parameters import Parameter, lifted
+from muhat.models.binned.description import Description
+from muhat.models.binned.usage import with_samples
+
+
+def without_scan_range(description: Description) -> Description:
+    """For formats in which the upper bound of a signal strength only says how far to scan."""
+
+    def change(parameter: Parameter, is_strength: bool) -> Parameter:
+        return lifted(parameter, lower=parameter.lower) if is_strength else parameter
+
+    return _with_parameters(description, change)
+
+
+def literal(description: Description) -> Description:
+    """Samples may turn negative, and nuisance parameters keep to their format's ranges."""
+
+    def change(parameter: Parameter, is_strength: bool) -> Parameter:
+        if is_strength or parameter.file_range is None:
+            return parameter
+        lower, upper = parameter.file_range
+        lower, upper = max(lower, parameter.lower), min(upper, parameter.upper)
+        return parameter._replace(lower=lower, upper=upper, file_range=None)
+
+    signed = with_samples(description, lambda sample: replace(sample, non_negative=False))
+    return _with_parameters(signed, change)
+
+
+def _with_parameters(
+    description: Description, change: Callable[[Parameter, bool], Parameter]
+) -> Description:
+    """A signal strength is a parameter of interest without a constraint."""
+    parameters = dict(description.parameters)
+    for name, known in parameters.items():
+        if isinstance(known, Parameter):
+            parameters[name] = change(known, name in description.pois and known.constraint is None)
+        else:
+            parameters[name] = [change(part, False) for part in known]
+    return replace(description, parameters=parameters)

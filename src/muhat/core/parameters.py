@@ -88,6 +88,7 @@ class Parameters:
         self.lower = np.array([part.lower for part in self.flat], dtype=float)
         self.upper = np.array([part.upper for part in self.flat], dtype=float)
         self.fixed = np.array([part.fixed for part in self.flat], dtype=bool)
+        self.fixed |= self.lower == self.upper  # a range of one point is a constant
         for array in (self.start, self.lower, self.upper, self.fixed):
             array.flags.writeable = False
 

@@ -16,15 +16,16 @@ MAX_NAMES = 500
 FUNCTIONS = dict.fromkeys(
     ("exp", "log", "log10", "sqrt", "abs", "sin", "cos", "tan", "atan", "tanh", "erf"), 1
 ) | {"pow": 2, "min": 2, "max": 2, "where": 3}
-_ALIASES = {"power": "pow", "fabs": "abs", "ln": "log", "arctan": "atan"}
-_PRECEDENCE = {"<": 1, ">": 1, "<=": 1, ">=": 1, "+": 2, "-": 2, "*": 3, "/": 3, "^": 5, "**": 5}
-_SIGN_PRECEDENCE = 4
+ALIASES = {"power": "pow", "fabs": "abs", "ln": "log", "arctan": "atan"}
+# The numbers below 5 are left for dialects with weaker operators.
+PRECEDENCE = {"<": 5, ">": 5, "<=": 5, ">=": 5, "+": 6, "-": 6, "*": 7, "/": 7, "^": 9, "**": 9}
+SIGN_PRECEDENCE = 8
 _NAME = r"[^\W\d]\w*"
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     rf"|(?P<function>(?:TMath::|std::)?{_NAME})(?=\s*\()"
     rf"|(?P<name>{_NAME}|`[^`]+`)"
-    r"|(?P<symbol>\*\*|[<>]=?|\S)"
+    r"|(?P<symbol>\*\*|[<>=!]=|&&|\|\||\S)"
 )
 
 
@@ -59,23 +60,27 @@ def substitute(formula: str, replacements: Mapping[str, str]) -> str:
 
 @lru_cache(maxsize=4096)
 def parse(formula: str) -> tuple[Step, ...]:
-    if len(formula) > MAX_LENGTH:
-        raise InputError(f"A formula is longer than the limit of {MAX_LENGTH:,} characters.")
-    parser = _Parser(formula)
-    parser.expression(0, 0)
-    parser.expect("")
-    if len({step.value for step in parser.steps if step.kind == "name"}) > MAX_NAMES:
-        raise parser.error(f"it has more than the limit of {MAX_NAMES} different names.")
-    return tuple(parser.steps)
+    return Parser(formula).parse()
 
 
-class _Parser:
+class Parser:
     """Precedence climbing. A long sum is a loop, so only brackets and powers nest."""
 
+    precedence: Mapping[str, int] = PRECEDENCE
+
     def __init__(self, formula: str) -> None:
+        if len(formula) > MAX_LENGTH:
+            raise InputError(f"A formula is longer than the limit of {MAX_LENGTH:,} characters.")
         self.formula = formula
         self.tokens = [(token.lastgroup, token[0]) for token in _TOKEN.finditer(formula)][::-1]
         self.steps: list[Step] = []
+
+    def parse(self) -> tuple[Step, ...]:
+        self.expression(0, 0)
+        self.expect("")
+        if len({step.value for step in self.steps if step.kind == "name"}) > MAX_NAMES:
+            raise self.error(f"it has more than the limit of {MAX_NAMES} different names.")
+        return tuple(self.steps)
 
     def error(self, problem: str) -> InputError:
         shown = self.formula if len(self.formula) < 80 else self.formula[:77] + "..."
@@ -95,11 +100,13 @@ class _Parser:
         if depth > MAX_NESTING:
             raise self.error(f"it nests deeper than the limit of {MAX_NESTING}.")
         self.operand(depth + 1)
-        while (precedence := _PRECEDENCE.get(self.peek(), 0)) > weakest:
-            symbol = self.take()[1]
-            power = symbol in ("^", "**")
-            self.expression(precedence - power, depth + 1)
-            self.steps.append(Step("operation", "pow" if power else symbol, 2))
+        while self.precedence.get(self.peek(), 0) > weakest:
+            self.operator(self.take()[1], depth + 1)
+
+    def operator(self, symbol: str, depth: int) -> None:
+        power = symbol in ("^", "**")
+        self.expression(self.precedence[symbol] - power, depth)
+        self.steps.append(Step("operation", "pow" if power else symbol, 2))
 
     def operand(self, depth: int) -> None:
         kind, text = self.take()
@@ -113,14 +120,14 @@ class _Parser:
             self.expression(0, depth)
             self.expect(")")
         elif text in ("+", "-"):
-            self.expression(_SIGN_PRECEDENCE, depth)
+            self.expression(SIGN_PRECEDENCE, depth)
             self.steps += [Step("operation", "negative", 1)] if text == "-" else []
         else:
             raise self.error(f"expected a finite number or a name but found {_spelled(text)}.")
 
     def call(self, spelled: str, depth: int) -> None:
         name = spelled.rpartition("::")[2].lower()
-        name = _ALIASES.get(name, name)
+        name = ALIASES.get(name, name)
         if name not in FUNCTIONS:
             raise self.error(str(unknown("function", spelled, FUNCTIONS)))
         for position in range(FUNCTIONS[name]):

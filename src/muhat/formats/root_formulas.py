@@ -10,6 +10,7 @@ import numpy as np
 
 from muhat.core import formula
 from muhat.core.errors import InputError, located
+from muhat.formats.tformula import translate
 from muhat.models.binned.size import Tally
 
 MAX_CHAIN = 40
@@ -38,13 +39,17 @@ class Function(NamedTuple):
 
 
 class Functions:
-    """`parameter` is given each argument that is no function. It returns that parameter's name."""
+    """`parameter` is given each argument that is no function. It returns that parameter's name.
+
+    `warnings` collects what is surprising in ROOT's reading of the formulas expanded so far.
+    """
 
     def __init__(self, functions: Mapping[str, Function], parameter: Callable[[str], str]) -> None:
         self._functions = functions
         self._parameter = parameter
         self._expanded: dict[str, str] = {}
         self._tally = Tally()
+        self.warnings: list[str] = []
 
     def expanded(self, name: str, chain: tuple[str, ...] = ()) -> str:
         with located(self._functions[name].place):
@@ -55,20 +60,20 @@ class Functions:
         if name not in self._expanded:
             function = self._functions[name]
             with located(function.place):
-                inner = formula.names_in(text := _with_names(function))
+                text, remarks = translate(_with_names(function), function.arguments)
+                inner = formula.names_in(text)
+            self.warnings += [f"{function.place}: {remark}" for remark in remarks]
             for other in inner:
-                if other in self._functions and other in function.arguments:
+                if other in self._functions:
                     self.expanded(other, (*chain, name))
             with located(function.place):
-                self._expanded[name] = self._expand(function, text)
+                self._expanded[name] = self._expand(text)
                 self._tally.add("characters in formulas", len(self._expanded[name]))
         return self._expanded[name]
 
-    def _expand(self, function: Function, text: str) -> str:
+    def _expand(self, text: str) -> str:
         replacements = {}
         for name in formula.names_in(text):
-            if name not in function.arguments:
-                raise InputError(f"The formula uses {name!r}, which is not among its arguments.")
             if name in self._functions:
                 replacements[name] = f"({self._expanded[name]})"
             else:

@@ -88,6 +88,9 @@ class CardParameters:
                 factors += [self._use(name)] * times
         return factors, formulas
 
+    def warnings(self) -> list[str]:
+        return [f"Datacard {warning}" for warning in self._functions.warnings]
+
     def start(self, name: str) -> float:
         return self.definitions[name].start
 

@@ -68,7 +68,7 @@ class _Assembly:
             self.parameters.definitions,
             self.parameters.pois,
             groups=groups,
-            warnings=tuple(dict.fromkeys(self.card.warnings)),
+            warnings=tuple(dict.fromkeys(self.card.warnings + self.parameters.warnings())),
         )
 
     def channel(self, name: str) -> Channel:

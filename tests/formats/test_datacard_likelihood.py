@@ -309,7 +309,9 @@ CARDS = """
 @pytest.mark.parametrize("name", CARDS.split())
 def test_combines_numbers(corpus, name):
     wanted = json.loads((corpus / "reference" / "combine.json").read_text())[f"{name}.txt"]
-    model = muhat.load(corpus / "data" / "combine" / f"{name}.txt", mass=wanted["mass"])
+    model = muhat.load(
+        corpus / "data" / "combine" / f"{name}.txt", mass=wanted["mass"], literal=True
+    )
     limit = muhat.limit(model, method="cls-asymptotic")
     assert limit.observed == pytest.approx(wanted["cls_observed"], rel=5e-3)
     assert muhat.fit(model).values["r"] == pytest.approx(wanted["poi_hat"], abs=0.01, rel=0.01)
@@ -345,7 +347,7 @@ def test_combines_fits_without_the_signal_of_the_large_yields_card_are_not_minim
     median limit of 0.032217; the plain likelihood has points, within the bounds, that beat both.
     """
     folder = corpus / "data" / "combine" / "ci-large-yields"
-    model = muhat.load(folder / "templ_datacard_largeYields.txt")
+    model = muhat.load(folder / "templ_datacard_largeYields.txt", literal=True)
     null = muhat.fit(model, fixed={"r": 0}).values
     assert np.all((model.parameters.lower <= null.vector) & (null.vector <= model.parameters.upper))
 

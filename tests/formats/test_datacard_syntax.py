@@ -169,13 +169,13 @@ def test_parameters(load):
         all group += theta7
         nuisance edit freeze j.s
     """
-    model = load(CARD + rows, mass=125)
+    model = load(CARD + rows, mass=125, literal=True)
     found = dict(model.description.parameters)
     side = found.pop("side")
     assert (side.start, side.constraint) == (5, Poisson(4, 1))
     assert side.lower < 0.01 and 35 < side.upper < 50
     assert found == {
-        "r": Parameter(1, 0, 20),
+        "r": Parameter(1, 0, file_range=(0, 20)),
         "lumi": Parameter(0, -7, 7, Gaussian()),
         "jes": Parameter(0, -7, 7, Gaussian(), fixed=True),
         "theta7": Parameter(0, -1, 1, Uniform()),

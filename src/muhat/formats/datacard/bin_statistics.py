@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from muhat.core.errors import InputError
-from muhat.core.parameters import Parameter, Poisson
+from muhat.core.parameters import Parameter, Poisson, lifted
 from muhat.formats.datacard.card import BinStatistics
 from muhat.formats.datacard.kinds import UNIT_GAUSSIAN
 from muhat.formats.datacard.parameters import CardParameters
@@ -66,9 +66,10 @@ def _events(value: float, error: float) -> float:
 
 @cache
 def _poisson_factor(events: float) -> Parameter:
-    """λ/n with Pois(n | λ), within the 7σ interval of λ."""
+    """λ/n with Pois(n | λ). Combine's range is the 7σ interval of λ."""
     from scipy.special import gammainccinv, gammaincinv, ndtr
 
     tail = ndtr(-7.0)
     lower, upper = gammaincinv(events, tail), gammainccinv(events + 1, tail)
-    return Parameter(1.0, float(lower / events), float(upper / events), Poisson(events, events))
+    bounds = float(lower / events), float(upper / events)
+    return lifted(Parameter(1.0, *bounds, Poisson(events, events)), lower=0.0)

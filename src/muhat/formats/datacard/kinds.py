@@ -3,7 +3,7 @@
 import math
 
 from muhat.core.errors import InputError, unknown
-from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
+from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform, lifted
 from muhat.formats.datacard.card import Row, both_sides
 
 # On histograms, Combine treats the older names that end in 2 like those without it.
@@ -14,7 +14,7 @@ ARGUMENT_COUNTS = dict.fromkeys(
 _BY_LOWER_CASE = {kind.lower(): kind for kind in ARGUMENT_COUNTS}
 _UNSUPPORTED = ("discrete", "constr", "dfd", "dfd2", "shapel")
 
-UNIT_GAUSSIAN = Parameter(0.0, -7.0, 7.0, Gaussian())
+UNIT_GAUSSIAN = lifted(Parameter(0.0, -7.0, 7.0, Gaussian()))
 
 
 def row_kind(word: str) -> str:
@@ -31,7 +31,7 @@ def row_parameter(row: Row) -> Parameter:
             assert row.definition
             return row.definition
         case "shape":
-            return Parameter(0.0, -4.0, 4.0, Gaussian())
+            return lifted(Parameter(0.0, -4.0, 4.0, Gaussian()))
         case "lnU" | "shapeU":
             return Parameter(0.0, -1.0, 1.0, Uniform())
         case "unif":
@@ -42,10 +42,7 @@ def row_parameter(row: Row) -> Parameter:
         case "gmM":
             return _gamma_factor(set(_slopes(row)))
         case "trG":
-            zeros = [-1 / slope for slope in _slopes(row)]
-            lower = max([-7.0, *(zero for zero in zeros if zero < 0)])
-            upper = min([7.0, *(zero for zero in zeros if zero > 0)])
-            return Parameter(0.0, lower, upper, Gaussian())
+            return _truncated_gaussian(_slopes(row))
     return UNIT_GAUSSIAN
 
 
@@ -53,8 +50,16 @@ def _slopes(row: Row) -> list[float]:
     return [both_sides(entry)[1] for entry in row.entries.values()]
 
 
+def _truncated_gaussian(slopes: list[float]) -> Parameter:
+    """θ ends where a factor 1 + slope·θ reaches zero. Combine also stops it at ±7."""
+    zeros = [-1 / slope for slope in slopes]
+    lower = max((zero for zero in zeros if zero < 0), default=-math.inf)
+    upper = min((zero for zero in zeros if zero > 0), default=math.inf)
+    return lifted(Parameter(0.0, max(lower, -7.0), min(upper, 7.0), Gaussian()), lower, upper)
+
+
 def _sideband_mean(count: float) -> Parameter:
-    """λ with Pois(count | λ), out to where that falls below 1e-12, found in Combine's steps."""
+    """λ with Pois(count | λ). Combine's range ends, in coarse steps, where that is below 1e-12."""
     if not 0 <= count < 1e12:
         raise InputError(f"The count of gmN must be from 0 to 1e12, not {count:g}.")
 
@@ -64,7 +69,8 @@ def _sideband_mean(count: float) -> Parameter:
             mean *= step
         return mean
 
-    return Parameter(count + 1, end(0.8) if count >= 1 else 0.0, end(1.2), Poisson(count, 1.0))
+    lower = end(0.8) if count >= 1 else 0.0
+    return lifted(Parameter(count + 1, lower, end(1.2), Poisson(count, 1.0)), lower=0.0)
 
 
 def _gamma_factor(widths: set[float]) -> Parameter:
@@ -73,4 +79,5 @@ def _gamma_factor(widths: set[float]) -> Parameter:
     if widths or not 1e-9 < width <= 1:
         raise InputError("All entries of gmM must be one relative uncertainty, of at most 1.")
     shape = width**-2
-    return Parameter(1.0, max(0.01, 1 - 5 * width), 1 + 5 * width, Poisson(shape - 1, shape))
+    bounds = max(0.01, 1 - 5 * width), 1 + 5 * width
+    return lifted(Parameter(1.0, *bounds, Poisson(shape - 1, shape)), lower=0.0)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 
 from muhat.core.errors import InputError, located, unknown
-from muhat.core.parameters import Gaussian, Parameter, validate_parameter
+from muhat.core.parameters import Gaussian, Parameter, lifted, validate_parameter
 from muhat.formats.datacard.card import BinStatistics, Card, Line, Row, parse_entry, parse_range
 from muhat.formats.datacard.edits import apply_edit
 from muhat.formats.datacard.header import keyword_lines, parse_header, require_count
@@ -105,11 +105,13 @@ def _param(card: Card, line: Line) -> None:
     else:
         raise InputError(f"Write an asymmetric width as -0.1/+0.2, not {width!r}.")
     above = constraint.sigma_above or constraint.sigma
-    bounds = centre - 4 * constraint.sigma, centre + 4 * above
+    definition = lifted(
+        Parameter(centre, centre - 4 * constraint.sigma, centre + 4 * above, constraint)
+    )
     if rest and not rest[0][0].isalpha():  # words describe the row
-        bounds = parse_range(rest[0])
-    # Like RooFit, start at the nearest point of a range that excludes the mean.
-    definition = Parameter(min(max(centre, bounds[0]), bounds[1]), *bounds, constraint)
+        low, high = parse_range(rest[0])
+        # Like RooFit, start at the nearest point of a range that excludes the mean.
+        definition = Parameter(min(max(centre, low), high), low, high, constraint)
     validate_parameter(definition)
     card.rows.append(Row(line, _name(line), "param", definition=definition))
 

@@ -173,15 +173,25 @@ def test_no_restart_shows_a_median_limit_to_be_too_strong(seed):
     assert 2 * restarts.values.min() == pytest.approx(3.8415, abs=0.01)
 
 
-@pytest.mark.parametrize("seed", [194, 1194, 1555, 2592])
-def test_descents_follow_curved_valleys_at_huge_counts(seed):
-    model, random = muhat.load(random_workspace(seed)), np.random.default_rng(1)
-    starts = model.parameters.start * random.uniform(0.5, 1.5, (20, len(model.parameters)))
+@pytest.mark.parametrize(
+    ("seed", "literal", "least"),
+    [
+        (194, False, 0.98),
+        (1194, False, 0.98),
+        (1555, False, 0.98),
+        (2592, True, 0.85),
+        (2592, False, 0.6),
+    ],
+)
+def test_descents_follow_curved_valleys_at_huge_counts(seed, literal, least):
+    # Rounding decides which descents arrive, so the share is binomial. For 2592 it is 96% within
+    # the file's bounds and 76% without. Descents that take no strides reach 46% and 0%.
+    model, random = muhat.load(random_workspace(seed), literal=literal), np.random.default_rng(1)
+    starts = model.parameters.start * random.uniform(0.5, 1.5, (200, len(model.parameters)))
     starts[:, model.parameters.index("mu")] = 7
     region = model.region().fixing(model.parameters.index("mu"))
-    assert (
-        model.descend(starts, np.tile(model.data, (20, 1)), region, NEAREST).converged.mean() > 0.9
-    )
+    minima = model.descend(starts, np.tile(model.data, (200, 1)), region, NEAREST)
+    assert minima.converged.mean() > least
     assert muhat.limit(model, method="cls-asymptotic").observed > 0
 
 

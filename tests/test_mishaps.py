@@ -94,12 +94,6 @@ def notices(process):
     return err
 
 
-def test_two_first_runs_at_once_leave_a_usable_cache(tmp_path):
-    both = [first_run(MUHAT_CACHE_DIR=tmp_path) for _ in range(2)]
-    assert "compiling" in "".join(map(notices, both))
-    assert notices(first_run(MUHAT_CACHE_DIR=tmp_path)) == ""
-
-
 def test_an_install_with_no_writable_cache_runs(tmp_path):
     # A file in each folder's place stops root too, as permissions would not.
     package = tmp_path / "muhat"

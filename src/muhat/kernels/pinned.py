@@ -4,6 +4,7 @@ Numba unpacks a NamedTuple on every call from Python, and copies all its fields 
 between kernels. For a model's hundred arrays that costs more than a small fit.
 """
 
+import hashlib
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import Any, dataclass_transform
@@ -31,7 +32,10 @@ _NUMBERS = {"b": types.boolean, "i": types.int64, "f": types.float64}
 class _Kind(types.Type):
     def __init__(self, instance_class: type, members: Members) -> None:
         self.instance_class, self.members = instance_class, members
-        super().__init__(instance_class.__name__)
+        # Machine code is found by its types' names, on disk and in the linker. So two layouts
+        # must never share a name.
+        layout = hashlib.sha256(repr((instance_class, members)).encode()).hexdigest()[:12]
+        super().__init__(f"{instance_class.__name__}_{layout}")
 
     @property
     def key(self) -> Any:

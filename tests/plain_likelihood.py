@@ -81,7 +81,11 @@ def template(sample, values):
             shape.scale * values[shape.parameter], *changes, shape.scheme, shape.smooth
         )
     total = np.exp(total) if sample.logarithmic else total
-    total = total if sample.floor is None else np.maximum(total, sample.floor)
+    if sample.floor is not None:
+        total = np.maximum(total, sample.floor)
+    elif sample.non_negative:
+        sides = [sample.nominal, *(side for s in sample.shapes for side in (s.down, s.up))]
+        total = np.where(np.any(np.less(sides, 0), axis=0), total, np.maximum(total, 0))
     return total * sample.nominal.sum() / total.sum() if sample.renormalised else total
 
 

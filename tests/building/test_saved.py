@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from muhat.core.errors import InputError
 from muhat.formats.load import load
 from muhat.formats.saved import save
+from muhat.models.binned.conventions import literal
 
 VERSION_1 = Path(__file__).with_name("saved_version_1.json")
 
@@ -24,7 +25,7 @@ def test_every_field_round_trips(tmp_path):
 
 
 def test_version_1_always_opens():
-    assert spelled(load(VERSION_1).description) == spelled(everything().description)
+    assert spelled(load(VERSION_1).description) == spelled(literal(everything().description))
 
 
 @given(name=st.text(min_size=1), start=st.floats(allow_nan=False, allow_infinity=False))
@@ -42,8 +43,8 @@ def test_published_models_round_trip(corpus, tmp_path, name):
 
 def test_refusals(tmp_path):
     document = json.loads(VERSION_1.read_text())
-    with pytest.raises(InputError, match="version 2"):
-        load(document | {"muhat_format": 2})
+    with pytest.raises(InputError, match="version 3"):
+        load(document | {"muhat_format": 3})
     document["channels"][0]["samples"][1]["rate"] = []
     with pytest.raises(InputError, match=r"channels.0.samples.1.rate: This key is not known"):
         load(document)

@@ -27,7 +27,7 @@ NAMES = [
 def case(request, corpus):
     name = f"{request.param}.json"
     reference = json.loads((corpus / "reference" / "histfactory.json").read_text())[name]
-    return muhat.load(corpus / "data" / "histfactory" / name), reference
+    return muhat.load(corpus / "data" / "histfactory" / name, literal=True), reference
 
 
 def test_likelihood(case):
@@ -58,7 +58,8 @@ def test_limit(case):
 
 
 def test_the_stau_model_reports_the_minimum_that_a_plain_descent_finds(corpus):
-    fit = muhat.fit(muhat.load(corpus / "data/histfactory/atlas-stau-combined-200_1.json"))
+    stau = corpus / "data/histfactory/atlas-stau-combined-200_1.json"
+    fit = muhat.fit(muhat.load(stau, literal=True))
     assert fit.values["TopSystHardCodeSR1"] == pytest.approx(1.19, abs=0.01)
     assert fit.other_minima[0].nll == pytest.approx(107.68792, abs=1e-4)
     assert fit.other_minima[0].parameter == "TopSystHardCodeSR1"

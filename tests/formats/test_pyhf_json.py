@@ -21,10 +21,12 @@ def in_pyhf(document, **options):
 
 
 def assert_same_likelihood(document, seed=0):
-    ours, (theirs, data) = muhat.load(document), in_pyhf(document)
+    ours, (theirs, data) = muhat.load(document, literal=True), in_pyhf(document)
     config, random = theirs.config, np.random.default_rng(seed)
     order = [i for name in config.par_order for i in np.r_[ours.parameters.where(name)]]
     start, bounds = ours.parameters.start, np.array([ours.parameters.lower, ours.parameters.upper])
+    strength = ours.parameters.index("mu")
+    bounds[:, strength] = ours.parameters.flat[strength].file_range
     assert sorted(order) == list(range(len(start)))
     assert start[order] == pytest.approx(config.suggested_init())
     assert ours.parameters.fixed[order].tolist() == config.suggested_fixed()
@@ -51,7 +53,7 @@ def test_our_minimum_is_never_higher_than_pyhfs(seed):
         theirs = pyhf.infer.mle.fit(data, model)
     except pyhf.exceptions.FailedMinimization:
         assume(False)
-    ours = muhat.load(document)
+    ours = muhat.load(document, literal=True)
     values = {name: theirs[model.config.par_slice(name)] for name in model.config.par_order}
     assert muhat.fit(ours).nll < ours.nll(values) + 1e-4
 
@@ -149,7 +151,11 @@ OVERRIDES = ("measurements", 0, "config", "parameters")
         (changed((*OVERRIDES, 0), {"name": "lumi"}), "'lumi'.*must give its auxdata"),
         (changed((*OVERRIDES, 1, "sigmas"), [2]), "'a'.*does not take 'sigmas'"),
         (changed((*OVERRIDES, 2, "sigmas"), [2]), "'stat'.*1 item.* for 4"),
-        (changed((*OVERRIDES, 4), {"name": "mu", "inits": [20]}), "'mu'.*outside the bounds"),
+        (changed((*OVERRIDES, 4), {"name": "mu", "inits": [-2]}), "'mu'.*outside the bounds"),
+        (
+            changed((*OVERRIDES, 4), {"name": "mu", "inits": [6], "bounds": [[5, 1]]}),
+            "'mu'.*not in order",
+        ),
         (changed(("measurements", 0, "config", "poi"), "stat"), "'stat' has 4 components"),
         (changed(("version",), "2.0.0"), "version"),
     ],

@@ -55,23 +55,23 @@ def load(
     }
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(source, Mapping):
-        return _model(_described(source, given), literal)
+        return binned_model(_described(source, given), literal)
     path = Path(source)
     with located(path):
         if path.suffix.lower() == ".json":
             # The parsed file is several times larger than the model, so it is freed first.
-            return _model(_described(read_json(path, packed=patch is None), given), literal)
+            return binned_model(_described(read_json(path, packed=patch is None), given), literal)
         module, kind, accepted = _READERS.get(path.suffix.lower(), _DATACARD)
         _refuse_others(given, accepted, kind)
         # A joint model's files are loaded one by one.
         given |= {"literal": literal} if module == _YAML[0] else {}
         model: Model = import_module(module).read(path, **given)
         if literal and isinstance(model, BinnedModel):
-            return _model(model.description, literal)
+            return binned_model(model.description, literal)
         return model
 
 
-def _model(description: Description, literal: bool) -> BinnedModel:
+def binned_model(description: Description, literal: bool) -> BinnedModel:
     return BinnedModel(conventions.literal(description) if literal else description)
 
 

@@ -19,9 +19,10 @@ from muhat.models.binned.size import Tally
 from muhat.models.binned.validate import require_bins, require_distinct
 
 _PER_BIN = ("shapefactor", "shapesys", "staterror")
-_FACTOR = lifted(Parameter(1.0, 0.0, 10.0), lower=0.0)
-_GAMMA = lifted(Parameter(1.0, 1e-10, 10.0), lower=1e-10)
-_UNIT_GAUSSIAN = lifted(Parameter(0.0, -5.0, 5.0, Gaussian()))
+# What pyhf assumes where the measurement gives no bounds.
+FACTOR = lifted(Parameter(1.0, 0.0, 10.0), lower=0.0)
+GAMMA = lifted(Parameter(1.0, 1e-10, 10.0), lower=1e-10)
+UNIT_GAUSSIAN = lifted(Parameter(0.0, -5.0, 5.0, Gaussian()))
 # In the order of the parameters, with the overrides that each type takes besides the common ones.
 _TYPES = {
     "histosys": {"auxdata"},
@@ -99,7 +100,7 @@ class _Modifiers:
 
     def _shapefactor(self, name: str, size: int) -> BinFactor:
         self.tally.add("effects on single bins", size)
-        if len(self.per_bin.setdefault(name, [_FACTOR] * size)) != size:
+        if len(self.per_bin.setdefault(name, [FACTOR] * size)) != size:
             raise InputError(f"The shapefactor {name!r} has another number of bins elsewhere.")
         return BinFactor(name)
 
@@ -117,16 +118,16 @@ class _Modifiers:
 
 
 _SCALARS = {
-    "histosys": _UNIT_GAUSSIAN,
-    "normsys": _UNIT_GAUSSIAN,
-    "normfactor": _FACTOR,
-    "lumi": _FACTOR._replace(constraint=Gaussian(1.0, 1.0)),
+    "histosys": UNIT_GAUSSIAN,
+    "normsys": UNIT_GAUSSIAN,
+    "normfactor": FACTOR,
+    "lumi": FACTOR._replace(constraint=Gaussian(1.0, 1.0)),
 }
 
 
 def _staterror(nominal: Floats, error: Floats) -> list[Parameter]:
     return [
-        _GAMMA._replace(constraint=Gaussian(1.0, e / n if n and e else 1.0), fixed=not (n and e))
+        GAMMA._replace(constraint=Gaussian(1.0, e / n if n and e else 1.0), fixed=not (n and e))
         for n, e in zip(nominal.tolist(), np.abs(error).tolist(), strict=True)
     ]
 
@@ -136,7 +137,7 @@ def _shapesys(nominal: Floats, error: Floats) -> list[Parameter]:
         (n / e) ** 2 if n and e else 0.0
         for n, e in zip(nominal.tolist(), error.tolist(), strict=True)
     ]
-    return [_GAMMA._replace(constraint=Poisson(c or 1.0, c or 1.0), fixed=not c) for c in counts]
+    return [GAMMA._replace(constraint=Poisson(c or 1.0, c or 1.0), fixed=not c) for c in counts]
 
 
 def _overridden(parts: list[Parameter], kind: str, override: dict[str, Any]) -> list[Parameter]:

@@ -29,10 +29,14 @@ class GroupImpact:
 
 
 def is_strength(model: Model, index: int) -> bool:
-    """Whether a parameter of interest only scales samples, so that any sign makes sense."""
+    """Whether a parameter of interest is a signal strength, for which any sign makes sense.
+
+    One with other bounds than zero and infinity, such as a branching ratio, keeps to them.
+    """
     return (
         isinstance(model, BinnedModel)
         and model.parameters.labels[index] in model.pois
+        and (model.parameters.lower[index], model.parameters.upper[index]) == (0, math.inf)
         and model.layout.only_scales(index)
     )
 
@@ -52,25 +56,32 @@ def breakdown(
     index: int,
     region: Region,
     best: Minimum,
-    total: tuple[float, float],
     groups: Mapping[str, Names] | None,
-) -> tuple[tuple[float, float], tuple[GroupImpact, ...]]:
-    """The statistical errors; then all systematics together, and the groups, largest first."""
+) -> tuple[tuple[float, float], tuple[float, float], tuple[GroupImpact, ...]]:
+    """The total and statistical errors; then all systematics, and the groups, largest first."""
     others, labels = region.fixing(index).free, model.parameters.labels
-
-    def held(name: str, members: Flags) -> GroupImpact:
-        rest = Region(region.free & ~members, region.bounds)
-        errors = profile_errors(model, data, index, rest, best) if members.any() else total
-        down, up = (math.sqrt(max(t**2 - e**2, 0)) for t, e in zip(total, errors, strict=True))
-        names = tuple(labels[i] for i in np.flatnonzero(members))
-        return GroupImpact(name, names, errors, (down, up))
-
     constrained = np.array([part.constraint is not None for part in model.parameters.flat])
-    systematic = held("systematic", others & constrained)
     chosen = _own_groups(model, constrained) if groups is None else _members(model, groups)
-    parts = [held(name, others & members) for name, members in chosen.items()]
+    sets = [
+        (name, others & flags) for name, flags in [("systematic", constrained), *chosen.items()]
+    ]
+    sets = [(name, members) for name, members in sets if members.any()]
+    rests = [Region(region.free & ~members, region.bounds) for _, members in sets]
+    found = [profile_errors(model, data, index, rest, best) for rest in (region, *rests)]
+    # What a profile reaches with some parameters held, it also reaches with them free.
+    down, up = np.max(found, axis=0).tolist()
+    parts = [
+        GroupImpact(
+            name,
+            tuple(labels[i] for i in np.flatnonzero(members)),
+            held,
+            (math.sqrt(down**2 - held[0] ** 2), math.sqrt(up**2 - held[1] ** 2)),
+        )
+        for (name, members), held in zip(sets, found[1:], strict=True)
+    ]
+    systematic = [parts.pop(0)] if (others & constrained).any() else []
     parts.sort(key=lambda part: -sum(part.contribution))
-    return systematic.held, tuple(part for part in (systematic, *parts) if part.parameters)
+    return (down, up), systematic[0].held if systematic else (down, up), (*systematic, *parts)
 
 
 def _members(model: Model, groups: Mapping[str, Names]) -> dict[str, Flags]:

@@ -18,7 +18,7 @@ from muhat.core.errors import InferenceError, InputError, located
 from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.formats.json_text import read_json
-from muhat.formats.load import load
+from muhat.formats.load import binned_model, load
 from muhat.formats.patches import Patchset
 from muhat.formats.pyhf_json import Background
 from muhat.models.binned.model import BinnedModel
@@ -28,6 +28,7 @@ from muhat.models.binned.validate import require_distinct
 
 MAX_POINTS = 100_000
 Coordinates = tuple[Any, ...]
+Reader = Callable[..., Model]
 
 
 class Hypothesis(NamedTuple):
@@ -92,6 +93,7 @@ def hypotheses(
     only: Names = (),
     ignore_digest: bool = False,
     measurement: str | None = None,
+    literal: bool = False,
 ) -> Hypotheses:
     """The points of a scan. `scan`, `look_elsewhere` and `scan_posterior` take these arguments.
 
@@ -101,16 +103,20 @@ def hypotheses(
     over: masses, a grid {label: values}, or a list of points {label: value}.
     labels: the names of the keys of such a mapping, or of plain values. The default is "mass".
     only: the names or globs of the points to keep.
+    literal: read files and workspaces as `load` does with it.
     """
     named = None if labels is None else (labels,) if isinstance(labels, str) else tuple(labels)
+    read = partial(load, measurement=measurement, literal=literal)
+    if literal and _is_made(source):
+        raise InputError("literal applies to files and workspaces. Give it where models are made.")
     if isinstance(source, Hypotheses):
         found = source
     elif patchset is not None:
         if over is not None:
             raise InputError("A patchset has its own points. Choose among them with only.")
-        found = _from_patchset(source, patchset, ignore_digest, measurement)
+        found = _from_patchset(source, patchset, ignore_digest, measurement, literal)
     elif isinstance(source, Mapping) and "channels" not in source:
-        found = _from_mapping(source, over, named, measurement)
+        found = _from_mapping(source, over, named, read)
     elif over is None or not (callable(source) or isinstance(source, str | os.PathLike)):
         raise InputError(
             "A scan needs a workspace with a patchset, files by mass, or a file or function with "
@@ -122,10 +128,17 @@ def hypotheses(
         build = (
             partial(_called, source, names if by_name else None)
             if callable(source)
-            else partial(_loaded, source, names, measurement)
+            else partial(_loaded, source, names, read)
         )
         found = _built(names, points, build)
     return _chosen(found, only)
+
+
+def _is_made(source: Any) -> bool:
+    """Whether the source holds or returns models, which are not read again."""
+    if isinstance(source, Mapping):
+        return any(isinstance(item, Model) for item in source.values())
+    return callable(source) or isinstance(source, Hypotheses)
 
 
 def _chosen(found: Hypotheses, only: Names) -> Hypotheses:
@@ -191,41 +204,45 @@ def _called(function: Any, labels: tuple[str, ...] | None, values: Coordinates) 
     return function(**dict(zip(labels, values, strict=True)))
 
 
-def _loaded(
-    source: Any, labels: tuple[str, ...], measurement: str | None, values: Coordinates
-) -> Model:
+def _loaded(source: Any, labels: tuple[str, ...], read: Reader, values: Coordinates) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, Mapping):
-        return load(source, measurement=measurement)
+        return read(source)
     at = {label.upper(): value for label, value in zip(labels, values, strict=True)}
     path = Path(
         Template(os.fspath(source)).safe_substitute({k: f"{v:.12g}" for k, v in at.items()})
     )
     takes_mass = path.suffix.lower() not in (".json", ".xml")
-    return load(path, measurement=measurement, mass=at.get("MASS") if takes_mass else None)
+    return read(path, mass=at.get("MASS") if takes_mass else None)
 
 
 def _from_mapping(
-    sources: Mapping[Any, Any], over: Any, labels: tuple[str, ...] | None, measurement: str | None
+    sources: Mapping[Any, Any], over: Any, labels: tuple[str, ...] | None, read: Reader
 ) -> Hypotheses:
     names, simulated = _points(list(sources), labels)
-    by_point = dict(zip(simulated, sources.values(), strict=True))
-
-    def read(values: Coordinates) -> Model:
-        return _loaded(by_point[values], names, measurement, values)
-
+    build = partial(_looked_up, dict(zip(simulated, sources.values(), strict=True)), names, read)
     if over is None:
-        return _built(names, simulated, read)
+        return _built(names, simulated, build)
     wanted, points = _points(over, names)
     if len(names) != 1 or len(wanted) != 1:
         raise InputError("Models are morphed along one parameter only.")
-    models = {values[0]: read(values) for values in simulated}
-    return _built(wanted, points, lambda values: morph(models, mass=values[0]))
+    models = {values[0]: build(values) for values in simulated}
+    return _built(wanted, points, partial(_morphed, models))
+
+
+def _looked_up(
+    sources: Mapping[Coordinates, Any], labels: tuple[str, ...], read: Reader, values: Coordinates
+) -> Model:
+    return _loaded(sources[values], labels, read, values)
+
+
+def _morphed(models: Mapping[float, Model], values: Coordinates) -> Model:
+    return morph(models, mass=values[0])
 
 
 def _from_patchset(
-    source: Any, patchset: Any, ignore_digest: bool, measurement: str | None
+    source: Any, patchset: Any, ignore_digest: bool, measurement: str | None, literal: bool
 ) -> Hypotheses:
     if not isinstance(source, Mapping | str | os.PathLike):
         raise InputError("A patchset needs its background workspace, as a file or a dictionary.")
@@ -233,9 +250,19 @@ def _from_patchset(
         document = source if isinstance(source, Mapping) else read_json(source)
     patches = Patchset(patchset)
     warnings, background = patches.verify(document, ignore_digest), Background(document)
-
-    def build(name: str) -> Model:
-        return BinnedModel(background.describe(patches.operations[name], measurement, warnings))
-
-    points = (Hypothesis(name, v, partial(build, name)) for name, v in patches.values.items())
+    build = partial(_patched, background, measurement, warnings, literal)
+    points = (
+        Hypothesis(name, values, partial(build, patches.operations[name]))
+        for name, values in patches.values.items()
+    )
     return Hypotheses(patches.labels, tuple(points))
+
+
+def _patched(
+    background: Background,
+    measurement: str | None,
+    warnings: tuple[str, ...],
+    literal: bool,
+    operations: Any,
+) -> Model:
+    return binned_model(background.describe(operations, measurement, warnings), literal)

@@ -128,7 +128,8 @@ def impacts(
     """Shift each parameter by ±1σ from the best fit, hold it there, and refit the others.
 
     signal: use Asimov data with this true value, and nominal nuisances, for expected impacts.
-    bounded: keep the model's lower bound on a signal strength, which cuts off impacts near it.
+    bounded: keep a signal strength at 0 or above, which cuts off impacts near 0. Other bounds
+        always hold.
     errors: the post-fit σ comes from the "hessian" or from each parameter's "profile".
     groups: {name: parameter names or globs}. The default is the model's own groups.
     channels: also test the compatibility between the channels (`seed` is for its toys).
@@ -148,9 +149,8 @@ def impacts(
     data = model.data if signal is None else model.asimov(start)
     with threadpool_limits(1), ThreadPoolExecutor(thread_count(workers)) as threads:
         study, ranked = _ranked(_Study(model, data, region, index, start, errors), threads)
-        total = profile_errors(model, data, index, region, study.best.minimum)
-        statistical, parts = breakdown(
-            model, data, index, region, study.best.minimum, total, groups
+        total, statistical, parts = breakdown(
+            model, data, index, region, study.best.minimum, groups
         )
     labels = (name, *(impact.name for impact in ranked))[:MAX_CORRELATED]
     correlation = study.correlation([model.parameters.where(label).start for label in labels])

@@ -49,7 +49,7 @@ def scan(
 ) -> Scan:
     """Find limits or tests at every point, and where the signal is excluded.
 
-    source, over, patchset, labels, only, ignore_digest, measurement: see `hypotheses`.
+    source, over, patchset, labels, only, ignore_digest, measurement, literal: see `hypotheses`.
     method: one or more limit methods. The test uses the first that `hypotest` knows.
     compute: any of "limit", "test", "significance", "candidates" and "bayes-factor". The default
         is the limit and the significance along one axis, and otherwise the test.

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import muhat
-from muhat.cli.options import LoadedModel, repeatable
+from muhat.cli.options import Literal, LoadedModel, repeatable
 from muhat.cli.output import Shown
 from muhat.cli.parsing import assignments, pairs
 from muhat.core.errors import InputError, require_choice
@@ -88,6 +88,7 @@ def combine(
         bool, typer.Option("--separate-pois", help="Keep different parameters of interest apart.")
     ] = False,
     mass: Annotated[float | None, typer.Option(help="For datacards and YAML models.")] = None,
+    literal: Literal = False,
 ) -> Shown:
     """Save the joint model of several.
 
@@ -97,9 +98,9 @@ def combine(
     parts: Any
     if any("=" in text and not Path(text).exists() for text in models):
         labelled = pairs(models, "LABEL=MODEL for every model or for none")
-        parts = {label: _load_at(path, mass) for label, path in labelled.items()}
+        parts = {label: _load_at(path, mass, literal) for label, path in labelled.items()}
     else:
-        parts = [_load_at(path, mass) for path in models]
+        parts = [_load_at(path, mass, literal) for path in models]
     return muhat.save(muhat.combine(parts, poi=poi, separate_pois=separate_pois), output)
 
 
@@ -109,6 +110,7 @@ def morph(
     ],
     mass: Annotated[float, typer.Option(help="The mass to interpolate to.")],
     output: Output,
+    literal: Literal = False,
 ) -> Shown:
     """Save the model at a mass between simulated ones."""
     from muhat.models.binned.templates import as_numbers
@@ -117,7 +119,7 @@ def morph(
     texts, paths = zip(*pairs(models, "MASS=MODEL").items(), strict=True)
     masses = as_numbers("The masses", texts).tolist()
     require_distinct("mass", map(str, masses))
-    by_mass = {at: _load_at(path, at) for at, path in zip(masses, paths, strict=True)}
+    by_mass = {at: _load_at(path, at, literal) for at, path in zip(masses, paths, strict=True)}
     return muhat.save(muhat.morph(by_mass, mass=mass), output)
 
 
@@ -153,6 +155,7 @@ def _fitted(model: "muhat.Model", fixed: dict[str, list[float]] | None) -> Any:
     return fit.values
 
 
-def _load_at(path: str, mass: float | None) -> "muhat.Model":
+def _load_at(path: str, mass: float | None, literal: bool) -> "muhat.Model":
     """Workspaces and XML have no mass to set."""
-    return muhat.load(path, mass=None if Path(path).suffix.lower() in (".json", ".xml") else mass)
+    takes_mass = Path(path).suffix.lower() not in (".json", ".xml")
+    return muhat.load(path, mass=mass if takes_mass else None, literal=literal)

@@ -50,6 +50,7 @@ def _hypotheses(
     only: Annotated[list[str] | None, repeatable("A name or glob of the points to keep.")] = None,
     ignore_digest: options.IgnoreDigest = False,
     measurement: options.Measurement = None,
+    literal: options.Literal = False,
 ) -> Any:
     sides = [f"mass={mass}"] * (mass is not None) + (over or [])
     grid = {name: numbers(text) for name, text in pairs(sides, "NAME=VALUES").items()}
@@ -57,6 +58,7 @@ def _hypotheses(
     return muhat.hypotheses(
         models[0] if single else _files_by_point(models), grid or None, patchset=patchset,
         labels=label or None, only=only or (), ignore_digest=ignore_digest, measurement=measurement,
+        literal=literal,
     )  # fmt: skip
 
 

@@ -149,6 +149,6 @@ def _uniform_ends(description: Description) -> Iterator[tuple[str, tuple[float, 
             rates[rate.parameter].add(rate)
     for name, (rate, *others) in rates.items():
         parameter = components(description.parameters[name])[0]
-        plain = parameter[1:] == (-1, 1, Uniform(), False)
+        plain = parameter[1:5] == (-1, 1, Uniform(), False)
         if plain and not others and name not in elsewhere:
             yield name, (rate.down, rate.up)

@@ -23,13 +23,24 @@ from muhat.formats.pyhf_export.modifiers import (
     per_bin_data,
     roles_of,
 )
+from muhat.formats.pyhf_json import FACTOR, GAMMA, UNIT_GAUSSIAN
 from muhat.formats.saved import write_json
+from muhat.models.binned.conventions import floored_samples
 from muhat.models.binned.description import Description
 from muhat.models.binned.usage import all_samples, description_of, used_names, with_samples
 
 # JSON has no infinity. An open end becomes this many times the parameter's size.
 OPEN_BOUND = 1000.0
-_NO_EFFECT = Parameter(1.0, 0.0, 10.0, fixed=True)
+_NO_FLOORS = "pyhf does not floor these morphed samples at zero, unless given clip_sample_data=0"
+_NO_EFFECT = FACTOR._replace(fixed=True)
+# A lumi has no default: its bounds must be written.
+_DEFAULTS = {
+    "normsys": UNIT_GAUSSIAN,
+    "normfactor": FACTOR,
+    "shapefactor": FACTOR,
+    "shapesys": GAMMA,
+    "staterror": GAMMA,
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -43,7 +54,8 @@ class Conversion(Result):
         write_json(self.workspace, file)
 
     def tables(self) -> list[Table]:
-        lines = self.approximations or ("The likelihood is the same, up to a constant.",)
+        same = "The likelihood is the same, up to a constant, wherever no sample turns negative."
+        lines = self.approximations or (same,)
         title = f"{'Approximate' if self.approximations else 'Exact'} pyhf workspace"
         return [Table(title, (), [(line,) for line in lines])]
 
@@ -53,8 +65,10 @@ def to_pyhf(model: Model, *, approximate: bool = False) -> Conversion:
     original = description_of(model, "pyhf holds no other kind.")
     changes: rewriting.Changes = defaultdict(list)
     description, roles = _restated(original, changes)
-    workspace, settings = _workspace(description, roles, changes)
-    approximations = tuple(f"{what}: {_some(names)}." for what, names in changes.items() if names)
+    losses: rewriting.Changes = defaultdict(list)
+    workspace = _workspace(description, roles, changes, losses)
+    losses[_NO_FLOORS] += floored_samples(original)
+    approximations = _sentences(changes)
     if approximations and not approximate:
         raise InputError(
             f"pyhf cannot express this likelihood exactly. {' '.join(approximations)} "
@@ -64,8 +78,12 @@ def to_pyhf(model: Model, *, approximate: bool = False) -> Conversion:
         method="approximate" if approximations else "exact",
         workspace=workspace,
         approximations=approximations,
-        warnings=(*original.warnings, *_losses(settings)),
+        warnings=(*original.warnings, *_sentences(losses)),
     )
+
+
+def _sentences(changes: rewriting.Changes) -> tuple[str, ...]:
+    return tuple(f"{what}: {_some(names)}." for what, names in changes.items() if names)
 
 
 def _some(names: list[str]) -> str:
@@ -85,16 +103,18 @@ def _restated(description: Description, changes: rewriting.Changes) -> tuple[Des
 
 
 def _workspace(
-    description: Description, roles: Roles, changes: rewriting.Changes
-) -> tuple[dict[str, Any], dict[str, list[Parameter]]]:
-    """The workspace, and the components of each parameter in it."""
+    description: Description, roles: Roles, changes: rewriting.Changes, losses: rewriting.Changes
+) -> dict[str, Any]:
     used = used_names(description.channels)
     written = {
         name: components(definition)
         for name, definition in description.parameters.items()
         if name in used and name not in roles.per_bin
     }
-    settings = [_scalar_setting(n, parts[0], roles.factors.get(n)) for n, parts in written.items()]
+    settings = [
+        _scalar_setting(name, parts[0], roles.factors.get(name, "normsys"), description, losses)
+        for name, parts in written.items()
+    ]
     modifiers: dict[tuple[str, str], list[Modifier]] = {
         (channel.name, sample.name): [
             *(modifier(n, roles.factors[n]) for n in sample.factors if n in roles.factors),
@@ -112,13 +132,13 @@ def _workspace(
                 new = rewriting.unused_name(f"{name}_{entry.carriers[0][0]}", taken)
             parts = [_NO_EFFECT if index is None else own[index] for index in entry.components]
             written[new] = taken[new] = parts
-            settings.append(_per_bin_setting(new, parts, entry))
+            settings.append(_per_bin_setting(new, parts, entry, losses))
             for channel, sample in entry.carriers:
                 data = per_bin_data(entry, parts, sample)
                 modifiers[channel, sample.name].append(modifier(new, entry.kind, data))
     if not description.pois or any(len(written.get(poi, [])) != 1 for poi in description.pois):
         raise InputError("pyhf needs each parameter of interest to act on a sample.")
-    return _document(description, modifiers, settings), written
+    return _document(description, modifiers, settings)
 
 
 def _document(description: Description, modifiers: dict, settings: list[dict]) -> dict[str, Any]:
@@ -149,20 +169,62 @@ def _document(description: Description, modifiers: dict, settings: list[dict]) -
 
 def _bounds(parameter: Parameter) -> list[float]:
     start, lower, upper = map(float, parameter[:3])
-    reach = OPEN_BOUND * max(1.0, abs(start))
+    reach = OPEN_BOUND * max(1.0, abs(start), _width(parameter))
     lower, upper = (
         end if math.isfinite(end) else math.copysign(reach, end) for end in (lower, upper)
     )
     return [min(lower, start), max(upper, start)]  # pyhf checks those of fixed parameters too
 
 
-def _setting(name: str, parts: list[Parameter]) -> dict[str, Any]:
-    starts = [float(part.start) for part in parts]
-    return {"name": name, "inits": starts, "bounds": list(map(_bounds, parts))}
+def _scan_end(strength: Parameter) -> float:
+    end = strength.file_range[1] if strength.file_range else math.inf
+    return end if strength.lower < end < math.inf else _bounds(strength)[1]
 
 
-def _scalar_setting(name: str, parameter: Parameter, kind: str | None) -> dict[str, Any]:
-    setting = _setting(name, [parameter]) | ({"fixed": True} if parameter.fixed else {})
+def _width(parameter: Parameter) -> float:
+    return parameter.constraint.sigma if isinstance(parameter.constraint, Gaussian) else 0.0
+
+
+def _needs_no_bounds(parameter: Parameter, kind: str) -> bool:
+    """Whether pyhf's default range serves, which muhat lifts again when it reads the file."""
+    if (default := _DEFAULTS.get(kind)) is None or default.file_range is None:
+        return False
+    lower, upper = default.file_range
+    # A free factor that the user left open may well go beyond 10.
+    held = parameter.constraint is not None or parameter.file_range == default.file_range
+    is_open = parameter.upper == math.inf and parameter.lower in (
+        default.lower,
+        min(0, default.lower),
+    )
+    return held and is_open and lower <= parameter.start <= upper
+
+
+def _setting(
+    name: str, parts: list[Parameter], kind: str, losses: rewriting.Changes
+) -> dict[str, Any]:
+    setting = {"name": name, "inits": [float(part.start) for part in parts]}
+    free = [part for part in parts if not part.fixed]
+    if any(isinstance(p.constraint, Poisson) and p.constraint.prior_power for p in free):
+        losses["The Bayesian gamma prior becomes the plain Poisson term"].append(name)
+    if all(_needs_no_bounds(part, kind) for part in parts):
+        return setting
+    # A constraint keeps its parameter far from the closed ends.
+    if any(part.constraint is None and math.isinf(part.upper - part.lower) for part in free):
+        losses[f"Open bounds are closed at {OPEN_BOUND:g} × max(1, |start|)"].append(name)
+    return setting | {"bounds": list(map(_bounds, parts))}
+
+
+def _scalar_setting(
+    name: str, parameter: Parameter, kind: str, description: Description, losses: rewriting.Changes
+) -> dict[str, Any]:
+    if name in description.pois and parameter.constraint is None:
+        if math.isfinite(parameter.upper):
+            lost = "muhat lifts the upper bound of a signal strength when it reads a pyhf file"
+            losses[lost] += [] if parameter.fixed else [name]
+        elif name == description.pois[0]:  # Its upper bound only says how far to scan.
+            parameter = parameter._replace(upper=_scan_end(parameter))
+    setting = _setting(name, [parameter], kind, losses)
+    setting |= {"fixed": True} if parameter.fixed else {}
     if kind != "normfactor" and isinstance(constraint := parameter.constraint, Gaussian):
         setting["auxdata"] = [float(constraint.observed)]
         if kind == "lumi":
@@ -170,8 +232,10 @@ def _scalar_setting(name: str, parameter: Parameter, kind: str | None) -> dict[s
     return setting
 
 
-def _per_bin_setting(name: str, parts: list[Parameter], entry: PerBin) -> dict[str, Any]:
-    setting = _setting(name, parts)
+def _per_bin_setting(
+    name: str, parts: list[Parameter], entry: PerBin, losses: rewriting.Changes
+) -> dict[str, Any]:
+    setting = _setting(name, parts, entry.kind, losses)
     fixed = np.array([part.fixed for part in parts])
     automatic = np.zeros(len(parts), dtype=bool)
     if entry.kind != "shapefactor":
@@ -184,18 +248,7 @@ def _per_bin_setting(name: str, parts: list[Parameter], entry: PerBin) -> dict[s
         setting["fixed"] = True
     elif (fixed != automatic).any():
         # pyhf has one flag for all components, so equal bounds hold the fixed ones.
-        setting["fixed"] = False
+        setting |= {"fixed": False, "bounds": list(map(_bounds, parts))}
         for index in np.flatnonzero(fixed):
             setting["bounds"][index] = [setting["inits"][index]] * 2
     return setting
-
-
-def _losses(written: dict[str, list[Parameter]]) -> list[str]:
-    found = defaultdict(list)
-    for name, parts in written.items():
-        for part in (part for part in parts if not part.fixed):
-            if not math.isfinite(part.upper - part.lower):
-                found[f"Open bounds are closed at {OPEN_BOUND:g} × max(1, |start|)"].append(name)
-            if isinstance(part.constraint, Poisson) and part.constraint.prior_power:
-                found["The Bayesian gamma prior becomes the plain Poisson term"].append(name)
-    return [f"{what}: {_some(names)}." for what, names in found.items()]

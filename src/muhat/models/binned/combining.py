@@ -130,8 +130,9 @@ def _as_pulls(part: Description, names: list[str]) -> Description:
             continue
         assert isinstance(old.constraint, Gaussian)
         mean, sigma = float(old.constraint.observed), float(old.constraint.sigma)
-        start, lower, upper = ((value - mean) / sigma for value in old[:3])
-        parameters[name] = Parameter(start, lower, upper, Gaussian(), old.fixed)
+        start, lower, upper, *ends = ((x - mean) / sigma for x in old[:3] + (old.file_range or ()))
+        file_range = (ends[0], ends[1]) if ends else None
+        parameters[name] = Parameter(start, lower, upper, Gaussian(), old.fixed, file_range)
         formulas[name] = f"{mean!r} + {sigma!r}*{quoted(name)}"
     warnings = [
         f"The constraints on {name!r} differ, so it is now their common pull: {formula} "

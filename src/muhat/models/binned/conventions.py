@@ -1,18 +1,21 @@
 """Where muhat's reading of a file differs from that of the file's own tool."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from muhat.core.parameters import Parameter, lifted
 from muhat.models.binned.description import Description
-from muhat.models.binned.usage import with_samples
+from muhat.models.binned.usage import all_samples, with_samples
 
 
 def without_scan_range(description: Description) -> Description:
     """For formats in which the upper bound of a signal strength only says how far to scan."""
 
     def change(parameter: Parameter, is_strength: bool) -> Parameter:
-        return lifted(parameter, lower=parameter.lower) if is_strength else parameter
+        # Bounds that are out of order stay, and are refused.
+        is_range = is_strength and parameter.lower <= parameter.upper < math.inf
+        return lifted(parameter, lower=parameter.lower) if is_range else parameter
 
     return _with_parameters(description, change)
 
@@ -29,6 +32,12 @@ def literal(description: Description) -> Description:
 
     signed = with_samples(description, lambda sample: replace(sample, non_negative=False))
     return _with_parameters(signed, change)
+
+
+def floored_samples(description: Description) -> list[str]:
+    """The samples whose floor at zero `literal` would take away."""
+    samples = all_samples(description.channels)
+    return [s.name for s in samples if s.floor is None and s.floors() is not None]
 
 
 def _with_parameters(

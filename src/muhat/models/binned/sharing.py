@@ -33,7 +33,7 @@ def _joined(name: str, ours: Parameter, theirs: Parameter) -> Parameter:
         lowers, uppers = zip(
             *(p.file_range or (p.lower, p.upper) for p in (ours, theirs)), strict=True
         )
-        file_range = max(lowers), min(uppers)
+        file_range = (max(lowers), min(uppers)) if max(lowers) <= min(uppers) else None
     return ours._replace(start=start, lower=lower, upper=upper, file_range=file_range)
 
 

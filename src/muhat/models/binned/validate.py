@@ -29,6 +29,8 @@ def validate(description: Description) -> None:
         with located(f"parameter {name!r}"):
             for parameter in components(definition):
                 validate_parameter(parameter)
+                if (ends := parameter.file_range) and not ends[0] <= ends[1]:
+                    raise InputError(f"The bounds {list(ends)} are not in order.")
     with located("parameter of interest"):
         for name in description.pois:
             _require_scalar(name, sizes)

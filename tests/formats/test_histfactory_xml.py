@@ -76,8 +76,50 @@ def test_the_likelihood(load):
     assert model.nll(point) == pytest.approx(wanted)
     gammas = model.description.parameters["gamma_stat_sr"]
     assert [gamma.fixed for gamma in gammas] == [True, False, True]
-    assert gammas[1].upper == pytest.approx(2)
+    assert gammas[1].file_range == pytest.approx((0, 2))
     assert list(model.description.channels[0].edges) == [0, 10, 20, 30]
+
+
+def test_only_written_ranges_hold(load):
+    top = XS + JES + '<StatError Activate="True"/><ShapeSys Name="g" HistoName="relative"/>'
+    top += '<ShapeFactor Name="f"/><NormFactor Name="k" Val="1" Low="0.5" High="2"/>'
+    top += XS.replace("xs", "gamma") + XS.replace("xs", "flat")
+    terms = '<ConstraintTerm Type="Gamma" RelativeUncertainty="0.5">gamma</ConstraintTerm>'
+    terms += '<ConstraintTerm Type="Uniform" RelativeUncertainty="1">flat</ConstraintTerm>'
+    found = load(top, settings=terms).parameters
+    ranges = {name: found.flat[where.start][1:3] for name, where in found.slices.items()}
+    factors = ("Lumi", "mu", "gamma_stat_sr", "gamma_g", "gamma_f", "beta_gamma")
+    assert ranges == {
+        **dict.fromkeys(factors, (0, np.inf)),
+        **dict.fromkeys(("alpha_xs", "alpha_jes"), (-np.inf, np.inf)),
+        "alpha_flat": (-5, 5),
+        "k": (0.5, 2),
+    }
+
+
+def test_a_pull_goes_past_five(load):
+    """The background alone must explain an excess of 10%, with an uncertainty of 1%."""
+    histograms = {"data": [1.1e6], "sr/signal": [0.0], "sr/top": [1e6]}
+    options = {
+        "top": f'<OverallSys Name="xs" Low="{1 / 1.01}" High="1.01"/>',
+        "settings": '<ParamSetting Const="True">mu Lumi</ParamSetting>',
+        "histograms": histograms,
+    }
+    alpha = np.linspace(9, 10, 10001)
+    mean = 1e6 * 1.01**alpha
+    best = alpha[np.argmin(mean - 1.1e6 * np.log(mean) + alpha**2 / 2)]
+    assert muhat.fit(load(**options)).values["alpha_xs"] == pytest.approx(best, abs=1e-3)
+    assert muhat.fit(load(**options, literal=True)).values["alpha_xs"] == pytest.approx(5)
+
+
+@pytest.mark.parametrize("count", [3.0, -10.0])
+def test_a_fit_with_a_factor_of_zero(load, count):
+    histograms = {"data": [count + 20], "sr/signal": [20.0], "sr/top": [30.0]}
+    fixed = '<ParamSetting Const="True">mu Lumi</ParamSetting>'
+    model = load(XS.replace("0.7", "0"), settings=fixed, histograms=histograms)
+    grid = np.linspace(-1.5, 1, 2501)
+    lowest = min(model.nll({"alpha_xs": alpha}) for alpha in grid)
+    assert muhat.fit(model).nll == pytest.approx(lowest, abs=1e-4)
 
 
 def test_bin_by_bin_options(load):
@@ -86,7 +128,7 @@ def test_bin_by_bin_options(load):
     top += '<ShapeSys Name="p" HistoName="relative" ConstraintType="Poisson"/>'
     config = '<StatErrorConfig RelErrorThreshold="0.2" ConstraintType="Gaussian"/>'
     settings = '<ParamSetting Const="True" Val="2">gamma_f_bin_1 gone</ParamSetting>'
-    model = load(top, channel=DATA + config, settings=settings)
+    model = load(top, channel=DATA + config, settings=settings, literal=True)
     found = model.description.parameters
     assert [gamma.fixed for gamma in found["gamma_stat_sr"]] == [True, True, False]
     assert found["gamma_stat_sr"][2].constraint == pytest.approx(Gaussian(1, 0.3))
@@ -118,7 +160,7 @@ def test_functions_and_measurements(load):
         <Function Name="root" Expression="sqrt(mu)" Dependents="mu[0,3]"/>
         <Function Name="sum" Expression="@0+k*TMath::Exp(c)" Dependents="root, k[2,0,9],c[0]"/>"""
     model = load(signal=SIGNAL.replace("mu", "sum"), functions=functions, measurement="second")
-    assert model.description.parameters["mu"] == Parameter(1.5, 0, 3)
+    assert model.description.parameters["mu"] == Parameter(1.5, 0, file_range=(0, 3))
     assert model.description.parameters["Lumi"].fixed
     assert model.yields({"mu": 0.25})["sr"]["signal"] == pytest.approx([7.5, 15, 22.5])
 
@@ -127,7 +169,7 @@ def test_functions_and_measurements(load):
 def test_more_dimensions_are_numbered_with_x_fastest(load, shape):
     values = np.arange(1.0, np.prod(shape) + 1).reshape(shape)
     histograms = {"data": 3 * values, "sr/signal": values, "sr/top": (values, values**2 / 20)}
-    model = load('<StatError Activate="True"/>', histograms=histograms)
+    model = load('<StatError Activate="True"/>', histograms=histograms, literal=True)
     assert model.description.channels[0].observed[1] == 3 * values[1].flat[0]
     uppers = [gamma.upper for gamma in model.description.parameters["gamma_stat_sr"]]
     assert uppers == pytest.approx(1 + values.T.ravel() / 4)
@@ -147,7 +189,7 @@ def test_without_data_the_prediction_stands_in(load):
         ({"top": "<OveralSys/>"}, "sr.xml: .*Sample 'top': There is no element 'OveralSys'"),
         ({"top": XS.replace("Low", "low")}, "no attribute 'low'"),
         ({"top": XS.replace("0.7", "0,7")}, "OverallSys 'xs': Low must be a number"),
-        ({"top": XS.replace("0.7", "0")}, "must be positive"),
+        ({"top": XS.replace("0.7", "-0.1")}, "line 4, OverallSys 'xs': .* cannot be negative"),
         ({"top": JES.replace('"low"', '"lo"')}, "HistoSys 'jes': .*no histogram 'sr//?lo'"),
         ({"top": JES.replace('"low"', '"short"')}, r"has \[1\] bins"),
         ({"top": '<StatError Activate="yes"/>'}, "Activate"),
@@ -188,10 +230,11 @@ def test_entities_and_channel_files_are_refused(tmp_path):
             muhat.load(path)
 
 
-@pytest.mark.parametrize("case", [0, 1, 3])
+@pytest.mark.parametrize("case", range(4))
 def test_roots_numbers(corpus, case):
     wanted = json.loads((corpus / "reference" / "xml.json").read_text())[case]
-    model = muhat.load(corpus / "data" / "xml" / wanted["file"], measurement=wanted["measurement"])
+    path = corpus / "data" / "xml" / wanted["file"]
+    model = muhat.load(path, measurement=wanted["measurement"], literal=True)
     best = muhat.fit(model)
     assert best.values[model.poi] == pytest.approx(wanted["poi_hat"], abs=0.01)
     for value, height in wanted["twice_delta_nll"].items():
@@ -199,10 +242,10 @@ def test_roots_numbers(corpus, case):
         assert 2 * (profiled.nll - best.nll) == pytest.approx(height, abs=0.01)
 
 
-def test_roots_numbers_for_the_coupled_histosys_are_local_minima(corpus):
+def test_the_coupled_histosys_is_fitted_to_its_lower_minimum(corpus):
     """This likelihood has a minimum on each side of α = −0.12, and a grid finds them both."""
     wanted = json.loads((corpus / "reference" / "xml.json").read_text())[2]
-    model = muhat.load(corpus / "data" / "xml" / wanted["file"])
+    model = muhat.load(corpus / "data" / "xml" / wanted["file"], literal=True)
     alpha = np.linspace(-2, 2, 4001)[:, None]
     step = np.where(abs(alpha) < 1, alpha * (15 - 10 * alpha**2 + 3 * alpha**4) / 8, np.sign(alpha))
     down, up = np.array([[-15, -85, -10, -10], [15, -55, 5, 15]])
@@ -215,9 +258,7 @@ def test_roots_numbers_for_the_coupled_histosys_are_local_minima(corpus):
 
     mus = np.linspace(0, 1, 201)
     below, above = (np.array([twice_nll(mu, side) for mu in mus]) for side in (-1, 1))
-    assert mus[below.argmin()] == pytest.approx(wanted["poi_hat"], abs=0.01)
-    for mu, height in wanted["twice_delta_nll"].items():
-        assert twice_nll(float(mu), 1) - below.min() == pytest.approx(height, abs=0.01)
+    assert mus[above.argmin()] == pytest.approx(wanted["poi_hat"], abs=0.01)
     assert below.min() - above.min() > 1.4
     best = muhat.fit(model)
     assert best.values[model.poi] == pytest.approx(mus[above.argmin()], abs=0.01)

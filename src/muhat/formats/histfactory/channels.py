@@ -10,13 +10,15 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice
-from muhat.core.parameters import Gaussian, Parameter, Poisson
+from muhat.core.formula import quoted
+from muhat.core.parameters import Gaussian, Parameter, Poisson, validate_parameter
 from muhat.formats.histfactory.elements import flag, place, quantity, text
-from muhat.formats.histfactory.interpolation import rate_formula
-from muhat.formats.histfactory.measurement import Measurement
+from muhat.formats.histfactory.interpolation import rate_formula, reaches_zero
+from muhat.formats.histfactory.measurement import LUMI, Measurement, factor
 from muhat.formats.root_files import Histogram, RootFiles
 from muhat.models.binned.description import BinFactor, Channel, Rate, Sample, Shape
-from muhat.models.binned.validate import require_bins
+from muhat.models.binned.templates import common_edges
+from muhat.models.binned.validate import require_bins, require_distinct
 
 
 class Source(NamedTuple):
@@ -41,22 +43,33 @@ class Source(NamedTuple):
         name = f"{source.folder}/{text(element, f'HistoName{side}')}".lstrip("/")
         return self.files.histogram(self.locate(source.file), name)
 
-    def bins(self, element: Element, like: Histogram, side: str = "") -> Floats:
-        return _in_root_order(self.histogram(element, side), like)
+
+def _shape(histogram: Histogram) -> tuple[int, ...]:
+    return tuple(len(edges) - 1 for edges in histogram.axes)
 
 
 def _in_root_order(histogram: Histogram, like: Histogram) -> Floats:
     """The values with x running fastest, as ROOT numbers the bins of 2D and 3D histograms."""
-    shape, wanted = ([len(edges) - 1 for edges in each.axes] for each in (histogram, like))
-    if shape != wanted:
-        raise InputError(f"The histogram has {shape} bins where the first sample has {wanted}.")
+    if (shape := _shape(histogram)) != (wanted := _shape(like)):
+        raise InputError(
+            f"The histogram has {list(shape)} bins where the first sample has {list(wanted)}."
+        )
     require_bins("The histogram", histogram.values, histogram.values.size)
     return histogram.values.reshape(shape).ravel(order="F")
 
 
+def _yields(histogram: Histogram, like: Histogram) -> Floats:
+    """ROOT matches yields by their position on the axes, and errors by the bin's number."""
+    values = _in_root_order(histogram, like)
+    for known, edges in zip(like.axes, histogram.axes, strict=True):
+        if not np.array_equal(known, edges):
+            common_edges(known, edges)
+    return values
+
+
 def read_channel(element: Element, source: Source, measurement: Measurement) -> Channel:
     """Without <Data>, the observed counts are left at zero."""
-    name = text(element, "Name")
+    measurement.channel = name = text(element, "Name")
     source = source.within(element)
     elements = element.findall("Sample")
     if not elements:
@@ -64,27 +77,35 @@ def read_channel(element: Element, source: Source, measurement: Measurement) -> 
     with located(place(elements[0])):
         first = source.histogram(elements[0])
     measurement.tally.add("bins", first.values.size)
-    samples, simulated = [], []
+    samples = []
     for child in elements:
         with located(place(child)):
-            sample = _sample(child, source, first, measurement)
-            if any(flag(error, "Activate") for error in child.findall("StatError")[-1:]):
-                simulated.append(sample)
-                factors = (*sample.bin_factors, BinFactor(f"gamma_stat_{name}"))
-                sample = replace(sample, bin_factors=factors)
-        samples.append(
-            sample
-            if flag(child, "NormalizeByTheory", default=True)
-            else _scaled(sample, measurement.lumi)
-        )
-    if simulated:
-        configuration = element.find("StatErrorConfig")
-        with located("StatErrorConfig"):
-            measurement.define(f"gamma_stat_{name}", _statistical_factors(simulated, configuration))
-    data = data_element(element)
-    with located("Data"):
-        observed = np.zeros_like(first.values) if data is None else source.bins(data, first)
+            samples.append(_sample(child, source, first, measurement))
+    statistics = BinFactor(f"gamma_stat_{name}")
+    if simulated := [sample for sample in samples if statistics in sample.bin_factors]:
+        settings = _last(element, "StatErrorConfig", measurement)
+        with located(place(element if settings is None else settings)):
+            gammas = _statistical_factors(simulated, settings, measurement)
+            measurement.define(statistics.parameter, gammas, _shape(first))
+    samples = [
+        _with_luminosity(sample, child, measurement)
+        for sample, child in zip(samples, elements, strict=True)
+    ]
+    observed = np.zeros_like(first.values)
+    if (data := data_element(element)) is not None:
+        with located(place(data)):
+            observed = _yields(source.histogram(data), first)
     return Channel(name, observed, tuple(samples), edges=first.edges)
+
+
+def _last(parent: Element, tag: str, measurement: Measurement) -> Element | None:
+    found = parent.findall(tag)
+    if any(each.attrib != found[-1].attrib for each in found):
+        measurement.warnings.append(
+            f"Channel {measurement.channel!r}, {place(found[-1])}: As in ROOT, this replaces "
+            f"the {tag} before it."
+        )
+    return found[-1] if found else None
 
 
 def data_element(channel: Element) -> Element | None:
@@ -93,24 +114,38 @@ def data_element(channel: Element) -> Element | None:
     return data if data is not None and data.get("HistoName") else None
 
 
-def _scaled(sample: Sample, factor: float) -> Sample:
-    shapes = (each._replace(down=each.down * factor, up=each.up * factor) for each in sample.shapes)
-    errors = None if sample.errors is None else sample.errors * factor
-    return replace(sample, nominal=sample.nominal * factor, errors=errors, shapes=tuple(shapes))
+def _with_luminosity(sample: Sample, element: Element, measurement: Measurement) -> Sample:
+    with located(place(element)):
+        by_theory = flag(element, "NormalizeByTheory", default=True)
+    measurement.unscaled += [] if by_theory else [sample.name]
+    if by_theory or measurement.literal:
+        return replace(sample, factors=(LUMI, *sample.factors))
+    lumi = measurement.lumi
+    shapes = (each._replace(down=each.down * lumi, up=each.up * lumi) for each in sample.shapes)
+    errors = None if sample.errors is None else sample.errors * lumi
+    return replace(sample, nominal=sample.nominal * lumi, errors=errors, shapes=tuple(shapes))
 
 
 def _sample(element: Element, source: Source, first: Histogram, measurement: Measurement) -> Sample:
-    histogram = source.histogram(element)
-    nominal = _in_root_order(histogram, first)
+    name, histogram = text(element, "Name"), source.histogram(element)
+    nominal = _yields(histogram, first)
     errors = np.sqrt(_in_root_order(histogram._replace(values=histogram.variances), first))
     parts = _Parts(source.within(element), first, measurement, nominal, errors)
-    if flag(element, "NormalizeByTheory", default=True):
-        parts.factors.append(measurement.luminosity())
-    for child in element:
-        with located(place(child)):
-            _MODIFIERS[child.tag](parts, child)
-    effects = parts.factors, parts.formulas, parts.rates, parts.shapes, parts.bin_factors
-    sample = Sample(text(element, "Name"), nominal, *map(tuple, effects))  # type: ignore[arg-type]
+    require_distinct("OverallSys", (each.get("Name", "") for each in element.iter("OverallSys")))
+    children = [child for child in element if child.tag != "StatError"]
+    for child in (*children, _last(element, "StatError", measurement)):
+        if child is not None:
+            with located(place(child)):
+                _MODIFIERS[child.tag](parts, child)
+    if parts.shapes and nominal.min() < 0:
+        measurement.warnings.append(
+            f"As in ROOT, the negative bins of {name!r} in channel {measurement.channel!r} count "
+            "as zero, because it has a HistoSys."
+        )
+    # ROOT applies a per-bin factor once, however often a sample lists it.
+    bin_factors = dict.fromkeys(parts.bin_factors)
+    effects = parts.factors, parts.formulas, parts.rates, parts.shapes, bin_factors
+    sample = Sample(name, nominal, *map(tuple, effects))  # type: ignore[arg-type]
     return replace(sample, errors=parts.errors, floor=0.0 if parts.shapes else None)
 
 
@@ -129,61 +164,82 @@ class _Parts:
     shapes: list[Shape] = field(default_factory=list)
     bin_factors: list[BinFactor] = field(default_factory=list)
 
-    def bins(self, element: Element, side: str = "") -> Floats:
-        return self.source.bins(element, self.first, side)
+    def bins(self, element: Element) -> Floats:
+        return _in_root_order(self.source.histogram(element), self.first)
+
+    def name(self, element: Element) -> str:
+        if (plain := text(element, "Name")) != (name := element.attrib["Name"]):
+            self.measurement.warnings.append(f"As in ROOT, {name!r} is not the same as {plain!r}.")
+        return name
 
     def add_gammas(self, element: Element, gammas: list[Parameter]) -> None:
         self.measurement.tally.add("effects on single bins", len(gammas))
-        name = self.measurement.define(f"gamma_{text(element, 'Name')}", gammas)
+        name = self.measurement.define(f"gamma_{self.name(element)}", gammas, _shape(self.first))
         self.bin_factors.append(BinFactor(name))
 
 
 def _norm_factor(parts: _Parts, element: Element) -> None:
-    name, measurement = text(element, "Name"), parts.measurement
+    name, measurement = parts.name(element), parts.measurement
     if formula := measurement.formula(name):
         parts.formulas.append(formula)
         return
     if flag(element, "Const"):
         measurement.warnings.append(
-            f"As in ROOT, Const on the NormFactor {name!r} is ignored. A ParamSetting fixes it."
+            f"Const on the NormFactor {name!r} is ignored, as in the versions of ROOT that accept "
+            "it. A ParamSetting fixes it."
         )
-    start, low, high = (quantity(element, attribute) for attribute in ("Val", "Low", "High"))
-    parts.factors.append(measurement.define(name, Parameter(start, low, high)))
+    start = quantity(element, "Val", 1.0)
+    parameter = Parameter(start, quantity(element, "Low"), quantity(element, "High"))
+    validate_parameter(parameter)
+    parts.factors.append(measurement.define(name, parameter))
 
 
 def _overall_sys(parts: _Parts, element: Element) -> None:
-    name, measurement = text(element, "Name"), parts.measurement
+    name, measurement = parts.name(element), parts.measurement
     low, high = quantity(element, "Low"), quantity(element, "High")
-    match measurement.term(name)[0]:
-        case "NoConstraint":
-            measurement.warnings.append(
-                f"As in ROOT, NoConstraint removes the OverallSys {name!r}."
-            )
-        case "Gamma" | "LogNormal":
-            parts.formulas.append(rate_formula(measurement.transformed_alpha(name), low, high))
-        case _:
-            parts.rates.append(Rate(measurement.alpha(name), low, high))
+    if "NoConstraint" in measurement.terms(name):
+        measurement.warnings.append(f"As in ROOT, NoConstraint removes the OverallSys {name!r}.")
+    elif (alpha := measurement.transformed_alpha(name)) or reaches_zero(low, high):
+        parts.formulas.append(rate_formula(alpha or quoted(measurement.alpha(name)), low, high))
+    else:
+        parts.rates.append(Rate(measurement.alpha(name), low, high))
 
 
 def _histo_sys(parts: _Parts, element: Element) -> None:
-    alpha = parts.measurement.alpha(text(element, "Name"))
-    parts.shapes.append(Shape(alpha, parts.bins(element, "Low"), parts.bins(element, "High")))
+    name, measurement = parts.name(element), parts.measurement
+    for kind in measurement.terms(name):
+        if kind != "Uniform":
+            measurement.warnings.append(
+                f"As in ROOT, {kind} does not act on the HistoSys {name!r}, which keeps a "
+                "Gaussian constraint. Use Uniform to free it."
+            )
+    sides = (parts.source.histogram(element, side) for side in ("Low", "High"))
+    down, up = (_yields(side, parts.first) for side in sides)
+    parts.shapes.append(Shape(measurement.alpha(name), down, up))
 
 
 def _stat_error(parts: _Parts, element: Element) -> None:
-    if flag(element, "Activate") and element.get("HistoName"):
-        parts.errors = np.abs(parts.bins(element) * parts.nominal)
+    if flag(element, "Activate"):
+        parts.bin_factors.append(BinFactor(f"gamma_stat_{parts.measurement.channel}"))
+        if element.get("HistoName"):
+            parts.errors = np.abs(parts.bins(element) * parts.nominal)
 
 
 def _shape_sys(parts: _Parts, element: Element) -> None:
-    kind = element.get("ConstraintType", "Gaussian")
-    parts.add_gammas(element, _constrained_factors(parts.bins(element), kind))
+    kind, widths = element.get("ConstraintType", "Gaussian"), parts.bins(element)
+    if widths.min() < 0:
+        parts.measurement.warnings.append(
+            f"As in ROOT, the ShapeSys {parts.name(element)!r} has no effect where its error is "
+            "negative."
+        )
+    parts.add_gammas(element, _constrained_factors(widths, kind))
 
 
 def _shape_factor(parts: _Parts, element: Element) -> None:
     starts = parts.bins(element) if element.get("HistoName") else np.ones_like(parts.nominal)
+    require_bins("The start value", starts, starts.size, signed=False)
     fixed = flag(element, "Const")
-    gammas = [Parameter(start, 0.0, max(1000.0, start), fixed=fixed) for start in starts.tolist()]
+    gammas = [factor(start, max(1000.0, start))._replace(fixed=fixed) for start in starts.tolist()]
     parts.add_gammas(element, gammas)
 
 
@@ -197,10 +253,17 @@ _MODIFIERS = {
 }
 
 
-def _statistical_factors(samples: list[Sample], configuration: Element | None) -> list[Parameter]:
-    """σ = √Σδ² / |Σ nominal| over the samples that activate StatError."""
+def _statistical_factors(
+    samples: list[Sample], configuration: Element | None, measurement: Measurement
+) -> list[Parameter]:
+    """σ = √Σδ² / Σ nominal over the samples that activate StatError."""
     settings = Element("StatErrorConfig") if configuration is None else configuration
-    total = np.abs(np.sum([sample.nominal for sample in samples], axis=0))
+    total = np.sum([sample.nominal for sample in samples], axis=0)
+    if total.min() < 0:
+        measurement.warnings.append(
+            f"As in ROOT, channel {measurement.channel!r} has no StatError where those samples "
+            f"sum to less than zero, such as in bin {total.argmin()}."
+        )
     error = np.linalg.norm(np.array([sample.errors for sample in samples]), axis=0)
     widths = np.divide(error, total, out=np.zeros_like(total), where=total > 0)
     threshold = quantity(settings, "RelErrorThreshold", 0.05)
@@ -210,11 +273,11 @@ def _statistical_factors(samples: list[Sample], configuration: Element | None) -
 def _constrained_factors(widths: Floats, kind: str, threshold: float = 0.0) -> list[Parameter]:
     require_choice("ConstraintType", kind.capitalize(), ("Gaussian", "Gauss", "Poisson", "Pois"))
 
-    def factor(width: float) -> Parameter:
+    def gamma(width: float) -> Parameter:
         if width < 1e-30:
-            return Parameter(1.0, 0.0, 10.0, fixed=True)
+            return factor(1.0, 10.0)._replace(fixed=True)
         poisson = kind.capitalize().startswith("Pois")
         constraint = Poisson(width**-2, width**-2) if poisson else Gaussian(1.0, width)
-        return Parameter(1.0, 0.0, 1 + 5 * width, constraint, width < threshold)
+        return factor(1.0, 1 + 5 * width, constraint)._replace(fixed=width < threshold)
 
-    return list(map(factor, widths.tolist()))
+    return list(map(gamma, widths.tolist()))

@@ -1,7 +1,8 @@
 """HistFactory's XML files as checked elements."""
 
+import re
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser, parse
@@ -43,9 +44,19 @@ _SCHEMA = {
 }
 
 
+class _Numbered(Element):
+    line = 0
+
+
 def read_element(path: Path, tag: str) -> Element:
     """The file's top element, which must be a `tag`. Entities are refused, and no DTD is read."""
-    parser = DefusedXMLParser()
+
+    def numbered(name: str, attributes: dict[str, str]) -> Element:
+        element = _Numbered(name, attributes)
+        element.line = parser.parser.CurrentLineNumber
+        return element
+
+    parser = DefusedXMLParser(target=TreeBuilder(element_factory=numbered, insert_comments=True))
     parser.parser.specified_attributes = True  # a DTD's defaults would be copied into each element
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -64,17 +75,28 @@ def read_element(path: Path, tag: str) -> Element:
 
 
 def _check(element: Element) -> None:
-    attributes, children = (names.split() for names in _SCHEMA[element.tag])
+    attributes, children = (allowed.split() for allowed in _SCHEMA[element.tag])
     with located(place(element)):
+        _remove_comments(element)
         for attribute in element.attrib:
             require_choice("attribute", attribute, attributes)
         for child in element:
             require_choice("element", child.tag, children)
-            _check(child)
+    for child in element:
+        _check(child)
+
+
+def _remove_comments(element: Element) -> None:
+    after = "".join(child.tail or "" for child in element if not isinstance(child, _Numbered))
+    if after.strip() and element.tag in ("ParamSetting", "ConstraintTerm"):
+        raise InputError("ROOT overlooks the names after a comment. Put the comment elsewhere.")
+    element.text = (element.text or "") + after
+    element[:] = [child for child in element if isinstance(child, _Numbered)]
 
 
 def place(element: Element) -> str:
-    return f"{element.tag} {element.get('Name')!r}" if element.get("Name") else element.tag
+    name = f" {element.get('Name')!r}" if element.get("Name") else ""
+    return f"line {getattr(element, 'line', 0)}, {element.tag}{name}"
 
 
 def text(element: Element, attribute: str) -> str:
@@ -95,5 +117,6 @@ def flag(element: Element, attribute: str, *, default: bool = False) -> bool:
     return value == "True"
 
 
-def words(element: Element) -> list[str]:
-    return (element.text or "").split()
+def names(element: Element) -> list[str]:
+    """ROOT parts them at spaces and backslashes, so a line break becomes part of a name."""
+    return [name for name in re.split(r"[ \\]", element.text or "") if name.strip()]

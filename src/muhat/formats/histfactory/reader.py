@@ -6,24 +6,29 @@ from xml.etree.ElementTree import Element
 
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.files import PathLike
-from muhat.core.parameters import Parameter
 from muhat.formats.histfactory.channels import Source, data_element, read_channel
 from muhat.formats.histfactory.elements import place, read_element
 from muhat.formats.histfactory.measurement import LUMI, Measurement
+from muhat.formats.histfactory.param_settings import apply_settings
 from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import RootFiles, locate
 from muhat.models.binned.conventions import without_scan_range
-from muhat.models.binned.description import Channel, Description
+from muhat.models.binned.description import Description
 from muhat.models.binned.model import BinnedModel
+from muhat.models.binned.usage import used_names
 from muhat.models.binned.validate import require_distinct
 
 
-def read(path: PathLike, *, measurement: str | None = None) -> BinnedModel:
-    """`path` is the top-level file, with <Combination>. The default measurement is the first."""
+def read(path: PathLike, *, measurement: str | None = None, literal: bool = False) -> BinnedModel:
+    """`path` is the top-level file, with <Combination>. The default measurement is the first.
+
+    `literal` follows ROOT 6.40 in the two places where it departs from what the file says:
+    NormalizeByTheory="False", and a narrow Gamma constraint.
+    """
     top = read_element(Path(path), "Combination")
     chosen = _measurement(top, measurement)
     with located(place(chosen)):
-        parameters = Measurement(chosen, top.findall("Function"))
+        parameters = Measurement(chosen, top.findall("Function"), literal)
     inputs = [(element.text or "").strip() for element in top.iter("Input")]
     folders = _folders(Path(path), inputs)
     channels, without_data = [], []
@@ -37,28 +42,17 @@ def read(path: PathLike, *, measurement: str | None = None) -> BinnedModel:
             if data_element(element) is None:
                 without_data.append(channels[-1].name)
     with located(place(chosen)):
-        parameters.apply_settings()
-    warnings = (*dict.fromkeys(parameters.warnings), *_luminosity_warning(channels, parameters))
-    described = Description(
-        tuple(channels), parameters.definitions, parameters.pois, warnings=warnings
-    )
+        apply_settings(chosen, parameters)
+    pois, definitions = parameters.finish(), parameters.definitions
+    if LUMI not in used_names(channels).union(pois):
+        del definitions[LUMI]
+    warnings = tuple(dict.fromkeys(parameters.warnings))
+    described = Description(tuple(channels), definitions, pois, warnings=warnings)
     model = BinnedModel(without_scan_range(described))
     if not without_data:
         return model
     warning = f"With no <Data>, the prediction stands in for the data of {', '.join(without_data)}."
     return with_expected_data(model, without_data, {}, warning)
-
-
-def _luminosity_warning(channels: list[Channel], measurement: Measurement) -> list[str]:
-    """Only a sample with no free factor feels whether Lumi multiplies it."""
-    lumi = measurement.definitions.get(LUMI)
-    unscaled = [s.name for channel in channels for s in channel.samples if not s.factors]
-    if not unscaled or not isinstance(lumi, Parameter) or lumi.fixed:
-        return []
-    return [
-        f'With NormalizeByTheory="False", {unscaled[0]!r} has no luminosity uncertainty. '
-        "Recent versions of ROOT ignore that setting, and give it one."
-    ]
 
 
 def _measurement(top: Element, name: str | None) -> Element:

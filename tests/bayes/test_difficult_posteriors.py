@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from plain_likelihood import shift
 from scipy import integrate, stats
-from workspaces import MU, modifier, one_channel, random_workspace, sample, workspace
+from workspaces import MU, modifier, one_channel, sample, workspace
 
 import muhat
 from muhat.bayes.expected import plan
@@ -63,15 +63,18 @@ def test_a_window_resolves_the_curves_of_its_draws():
     assert ratios[0] == pytest.approx(ratios[1], rel=0.005)
 
 
-def test_quadrature_across_the_wall_of_an_empty_bin():
+@pytest.mark.parametrize("literal", [True, False])
+def test_quadrature_across_the_wall_or_floor_of_an_empty_bin(literal):
     signal, background, up, down = np.array([[1.0, 0.5], [1, 2], [2, 2.4], [0.2, 1.5]])
     shape = modifier("a", "histosys", {"lo_data": down.tolist(), "hi_data": up.tolist()})
     wider = modifier("b", "histosys", {"lo_data": [0.4, 2.5], "hi_data": [1.6, 1.5]})
     samples = [sample("s", signal.tolist(), MU), sample("b", background.tolist(), shape, wider)]
-    found = bayes_limit(muhat.load(workspace({"SR": ([0, 3], samples)})), cl=0.95, seed=1)
+    model = muhat.load(workspace({"SR": ([0, 3], samples)}), literal=literal)
+    found = bayes_limit(model, cl=0.95, seed=1)
     pulls, strengths = np.linspace(-5, 5, 150), np.linspace(0, 20, 401)
     first = np.array([shift(a, down - background, up - background, "pyhf") for a in pulls])
     others = background + first[:, None] + pulls[:, None] * [0.6, -0.5]
+    others = others if literal else np.maximum(others, 0)
     prior, curve = np.exp(-np.add.outer(pulls**2, pulls**2) / 2), []
     for strength in strengths:
         empty, filled = (others + strength * signal).transpose(2, 0, 1)
@@ -83,9 +86,33 @@ def test_quadrature_across_the_wall_of_an_empty_bin():
     assert found.observed == pytest.approx(np.interp(0.95 * below[-1], below, strengths), rel=1e-3)
 
 
+def two_branches(bins):
+    """A huge control region leaves two thin curves, which meet only 9σ out in `norm`."""
+    builder = muhat.Builder()
+    builder.channel("SR", observed=[14], samples={"s": [3], "known": [8]})
+    builder.channel("CR", observed=[1.6e9] * bins, samples={"b": [1e9] * bins})
+    builder.factor("mu", samples="s")
+    builder.rate("scale", down=1.25, up=1.3, samples="b")
+    builder.rate("scale", error=0.25, samples="s")
+    builder.rate("norm", error=0.05, samples="b")
+    return builder.build()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_jump_between_thin_branches(seed):
+    scale, strengths = np.linspace(-7, 7, 1401), np.linspace(0, 40, 2001)
+    norm = np.log(1.6 / np.where(scale > 0, 1.3**scale, 1.25**-scale)) / np.log(1.05)
+    likelihood = stats.poisson.pmf(14, 8 + 3 * np.outer(strengths, 1.25**scale))
+    curve = likelihood @ np.exp(-(scale**2 + norm**2) / 2)
+    below = integrate.cumulative_trapezoid(curve, strengths, initial=0)
+    found = muhat.limit(two_branches(1), method="bayes-sampler", seed=seed)
+    assert abs(found.observed - np.interp(0.95 * below[-1], below, strengths)) < 4 * found.mc_error
+
+
 def test_branches_that_chains_cannot_cross_are_refused_early():
+    """These are too many bins for the chains that follow a ridge."""
     with pytest.raises(muhat.InferenceError, match=r"in [12]\d,\d+ draws.*separate branches"):
-        muhat.limit(muhat.load(random_workspace(18)), method="bayes", seed=1)
+        muhat.limit(two_branches(201), method="bayes-sampler", seed=1)
 
 
 def test_a_background_that_only_a_downward_variation_fills():

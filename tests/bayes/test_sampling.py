@@ -233,7 +233,8 @@ def test_reference_limits(corpus, name, options):
     ]
     assert len(cases) == 3
     for file, entry in cases:
-        model = muhat.load(corpus / "data" / name / file, **{o: entry.get(o) for o in options})
+        given = {option: entry.get(option) for option in options}
+        model = muhat.load(corpus / "data" / name / file, literal=True, **given)
         reference = entry["bayes_upper"]
         found = muhat.limit(model, method="bayes", prior=reference["prior"], seed=1)
         error = math.hypot(found.mc_error, reference["mc_error"])

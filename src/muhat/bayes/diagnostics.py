@@ -9,6 +9,7 @@ from muhat.core.arrays import Floats
 MAX_R_HAT, MAX_NUISANCE_R_HAT = 1.02, 1.1
 MIN_EFFECTIVE_SIZE = 400
 MAX_DIVERGENT_SHARE = 0.1
+_LEAST_VISITS = 50  # of each chain to a mode, for an R-hat of its own
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,21 @@ def r_hat(chains: Floats) -> Floats:
     between = halves.mean(axis=1).var(axis=0, ddof=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.nan_to_num(np.sqrt(1 - 1 / halves.shape[1] + between / within), nan=np.inf)
+
+
+def r_hat_within_mode(chains: Floats, modes: Floats, widths: Floats) -> Floats:
+    """R-hat of the draws that lie nearest to the most visited mode.
+
+    Jumps between modes spread the draws widely, even those of chains that are otherwise stuck.
+    """
+    offsets = (modes - modes[0]) / widths
+    closeness = (chains - modes[0]) @ (offsets / widths).T - (offsets**2).sum(axis=1) / 2
+    nearest = closeness.argmax(axis=2)
+    inside = nearest == np.bincount(nearest.ravel()).argmax()
+    if (length := inside.sum(axis=1).min()) < _LEAST_VISITS:
+        return np.ones(len(widths))
+    places = [np.flatnonzero(row)[np.arange(length) * row.sum() // length] for row in inside]
+    return r_hat(np.take_along_axis(chains, np.array(places)[:, :, None], axis=1))
 
 
 def effective_size(chains: Floats) -> float:

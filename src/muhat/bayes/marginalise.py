@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from muhat.bayes.diagnostics import Diagnostics, effective_size, r_hat, ranks
+from muhat.bayes.diagnostics import Diagnostics, effective_size, r_hat, r_hat_within_mode, ranks
 from muhat.bayes.grids import distinct, stretched
 from muhat.bayes.marginal import Cells, Marginal, conditional_curves, marginal_from
 from muhat.bayes.priors import Prior
@@ -125,15 +125,19 @@ class Marginalisation:
         return marginal_from(self.nodes, batches.reshape(-1, len(self.nodes)))
 
     def diagnostics(self) -> Diagnostics:
-        values, free = ranks(np.concatenate(self._values, axis=1)), self.sampler.region.free
-        each = np.where(free, r_hat(self.draws), 0)
+        sampler, draws = self.sampler, self.draws
+        values, each = ranks(np.concatenate(self._values, axis=1)), r_hat(draws)
+        if len(sampler.modes) > 1 and not self.on_ridge:
+            modes = np.array(sampler.modes)
+            each = np.maximum(each, r_hat_within_mode(draws, modes, sampler.first_widths))
+        each = np.where(sampler.region.free, each, 0)
         return Diagnostics(
             chains=len(values),
             draws=self.count,
             r_hat=float(r_hat(values)),
             effective_size=effective_size(values),
             worst_r_hat=float(each.max()),
-            worst_parameter=self.sampler.model.parameters.labels[each.argmax()],
+            worst_parameter=sampler.model.parameters.labels[each.argmax()],
             divergences=self._chains.divergences,
         )
 
@@ -163,4 +167,5 @@ class Marginalisation:
                     f"limit of {_MAX_DRAWS:,}. Ask for less."
                 )
             # Overshoot, so that the run does not end on a lucky underestimate of its error.
-            growth = min(max(1.3 * needed, 2.0 if problem else 1.3), 8.0)
+            # The error of chains that disagree says nothing of the draws that they need.
+            growth = 2.0 if problem else min(1.3 * needed, 8.0)

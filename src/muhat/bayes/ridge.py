@@ -4,6 +4,7 @@ With r = 2√ν, whose statistical error is 1, the posterior is broad and smooth
 (x, r(x)). These are Hamiltonian steps on that surface (RATTLE), whose metric is G = 1 + JᵀJ with
 J = ∂r/∂x. A step with the impulse p ends at the x′ where (x′ − x) + Jᵀ(r(x′) − r(x)) = p. Its
 Jacobian is the same both ways, so the exact density and a way back are all that acceptance needs.
+A jump between two modes goes to the point that the same impulse reaches from the other mode.
 """
 
 import math
@@ -13,7 +14,7 @@ import numpy as np
 
 from muhat.bayes.modes import thinness
 from muhat.bayes.sampler import Sampler
-from muhat.core.arrays import Flags, Floats
+from muhat.core.arrays import Flags, Floats, Ints
 from muhat.models.binned.model import BinnedModel
 
 _CHAINS = 16
@@ -29,6 +30,7 @@ class _Places(NamedTuple):
 
     x: Floats
     roots: Floats  # r
+    slopes: Floats  # Jᵀ
     whitening: Floats  # G^(−½)
     projection: Floats  # G^(−½)·Jᵀ
     potential: Floats  # −ln posterior + ½ ln det G
@@ -37,6 +39,15 @@ class _Places(NamedTuple):
     def impulse(self, move: Floats, roots: Floats) -> Floats:
         """G^(−½)·p for the step that moves this far, and ends at these roots."""
         return _times(self.whitening, move) + _times(self.projection, roots - self.roots)
+
+    def take(self, rows: Ints) -> "_Places":
+        return _Places(*(part[rows] for part in self))
+
+    def log_density_from(self, origin: "_Places") -> Floats:
+        """ln of the posterior's density in the impulses that lead here from `origin`."""
+        stretch = origin.whitening + origin.projection @ self.slopes.swapaxes(1, 2)
+        volume = np.linalg.slogdet(self.whitening)[1] + np.linalg.slogdet(stretch)[1]
+        return np.asarray(-self.potential - volume)
 
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:
@@ -72,7 +83,7 @@ class Ridge:
         self.units = np.zeros((len(self.free), x.shape[1]))
         self.units[np.arange(len(self.free)), self.free] = widths[self.free]
         self.widths = widths
-        self.here = self._places(x)
+        self.here, self.modes = self._places(x), self._places(np.array(self.sampler.modes))
 
     def _roots(self, x: Floats) -> Floats:
         # An empty bin has the stiffness of one event.
@@ -102,8 +113,9 @@ class Ridge:
         slopes = np.where(np.isfinite(slopes), slopes, 0) @ self.units.T
         potential = np.log(stiffness).sum(axis=1) / 2 - logs
         return _Places(
-            x, roots[:, 0], whitening, whitening @ transposed, potential, _times(whitening, slopes)
-        )
+            x, roots[:, 0], transposed, whitening, whitening @ transposed, potential,
+            _times(whitening, slopes),
+        )  # fmt: skip
 
     def _moves(self, start: _Places, impulses: Floats, wanted: Flags) -> tuple[Floats, Flags]:
         """The moves that these impulses make, and which of the `wanted` ones were found."""
@@ -136,16 +148,41 @@ class Ridge:
         accepted &= gain > -random.exponential(size=_CHAINS)
         returns, accepted = self._moves(there, back, accepted)
         accepted &= np.abs(returns + moves).max(axis=1) < 100 * _TOLERANCE
-        for own, new in zip(here, there, strict=True):
-            own[accepted] = new[accepted]
+        self._adopt(there, accepted)
         self.momenta = np.where(accepted[:, None], arrived, -momenta)
         return float(accepted.mean())
+
+    def _adopt(self, there: _Places, accepted: Flags) -> None:
+        for own, new in zip(self.here, there, strict=True):
+            own[accepted] = new[accepted]
+
+    def _nearest_modes(self, x: Floats) -> Ints:
+        offsets = (x[:, None] - self.modes.x) / self.widths
+        return np.asarray((offsets[:, :, self.free] ** 2).sum(axis=2).argmin(axis=1))
+
+    def _jump(self) -> None:
+        """Offer every chain the place that matches its own, in another mode."""
+        here, count, own = self.here, len(self.modes.x), self._nearest_modes(self.here.x)
+        other = (own + self.generator.integers(1, count, _CHAINS)) % count
+        origin, target = self.modes.take(own), self.modes.take(other)
+        offsets = ((here.x - origin.x) / self.widths)[:, self.free]
+        impulses = origin.impulse(offsets, here.roots)
+        moves, accepted = self._moves(target, impulses, np.ones(_CHAINS, dtype=bool))
+        there = self._places(target.x + moves @ self.units)
+        with np.errstate(invalid="ignore"):
+            gain = there.log_density_from(target) - here.log_density_from(origin)
+        accepted &= gain > -self.generator.exponential(size=_CHAINS)
+        accepted &= self._nearest_modes(there.x) == other
+        returns, accepted = self._moves(origin, impulses, accepted)
+        self._adopt(there, accepted & (np.abs(returns - offsets).max(axis=1) < 100 * _TOLERANCE))
 
     def run(self, count: int, learning_rate: float = 0.0) -> Floats:
         """The next draws of every chain, as (chain, draw, parameter)."""
         draws = np.empty((_CHAINS, count, len(self.widths)))
         for draw in range(count):
             self.step *= math.exp(learning_rate * (self._advance() - _WANTED_ACCEPTANCE))
+            if len(self.modes.x) > 1 and not learning_rate:
+                self._jump()
             self.step, draws[:, draw] = min(self.step, 1.5), self.here.x
         return draws
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from muhat.bayes.modes import rough_widths
 from muhat.bayes.priors import Prior
-from muhat.bayes.target import make_target, unwarped
+from muhat.bayes.target import make_target, unwarped, without_jumps
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.core.model import Model, Region
@@ -118,6 +118,10 @@ class Sampler:
                 position = self._feasible(unwarped(self.target, draws[-1]))
         self._advance(position, 40 * patience, 0.1)
         self.positions, last, starts = [], [], self.starts()
+        if stranded := [start for start in starts if len(starts) > 1 and self._stranded(start)]:
+            # A chain would jump out of such a mode and never return, and all would seem well.
+            # Without jumps, one stays there and disagrees with the others.
+            self.target, starts = without_jumps(self.target), [draws[-1], *stranded]
         for chain in range(CHAINS):
             if starts and len(self.modes) > 1:
                 position = self._feasible(unwarped(self.target, starts[chain % len(starts)]))
@@ -140,6 +144,16 @@ class Sampler:
         values = self.model.evaluate_each(points, self.data[None])[0]
         values -= sum(prior.log_density(points[:, p]) for p, prior in self.priors.items())
         return list(points[values < values.min() + _WEIGHTY])
+
+    def _stranded(self, start: Floats) -> bool:
+        """Whether the metric is so unfit for this mode that even short steps fail there."""
+        position = self._feasible(unwarped(self.target, start))
+        tuned = self.target, self.step, self.duration
+        self.target, self.duration = without_jumps(self.target), self.step
+        self.step /= 10
+        draws = self._advance(position, 20)
+        self.target, self.step, self.duration = tuned
+        return not np.ptp(draws, axis=0).any()
 
     def adapt_to(self, data: Floats, start: Floats, tuning: Tuning) -> Floats:
         """A short warm-up on other data, from the tuning for similar ones; return some draws."""

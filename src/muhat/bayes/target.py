@@ -57,6 +57,10 @@ def make_target(
     return target._replace(pivots=pivots, pivot_centres=centres, jumps=jumps)
 
 
+def without_jumps(target: Target) -> Target:
+    return target._replace(pivots=target.pivots[:0])
+
+
 def unwarped(target: Target, x: Floats, clearance: float = 1e-12) -> Floats:
     """The chain's coordinates for x, moved `clearance` approach widths away from any near bound."""
     lower, upper, width = target.warp.T

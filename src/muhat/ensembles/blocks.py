@@ -91,7 +91,7 @@ class Runner:
                 seed = self._store.origin.seed
             self.seed = chosen_seed(seed)
             if self._store:
-                self._store.claim(origin_of(model, self.seed))
+                self._store.claim(origin_of(model, self.seed), model)
             stack.enter_context(threadpool_limits(1))
             stack.callback(self.progress.close)
             self._executor = executor or stack.enter_context(ThreadPoolExecutor(threads))
@@ -141,6 +141,8 @@ class Runner:
                         self._store.put(done.name, number, rows)
                     self.progress.advance(done.size)
                     arrived[done.name, number] = rows
+                if self._store:
+                    self._store.require_shape(job.name, arrived[place], job.size)
                 yield job, block, arrived.pop(place)
 
     def _computed(self, wanted: list[tuple[Job, int]]) -> Generator[tuple[Job, int, Floats]]:

@@ -143,7 +143,11 @@ def _unwrapped(parcel: Parcel, *arguments: Any) -> ScanPoint:
 def _stored(store: Store, key: str) -> list[ScanPoint]:
     """The results under this key, one for each version that the model has had."""
     blocks = takewhile(lambda rows: rows is not None, (store.get(key, n) for n in count()))
-    return [unpacked(rows) for rows in blocks if rows is not None]
+    found = [rows for rows in blocks if rows is not None]
+    try:
+        return list(map(unpacked, found))
+    except (ValueError, TypeError, KeyError):
+        raise store.damaged("a point cannot be read") from None
 
 
 def _run(

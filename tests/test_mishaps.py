@@ -1,4 +1,4 @@
-"""Ctrl-C, a full disk and trouble with the cache, met by a real process."""
+"""Ctrl-C, a full disk, odd streams and trouble with the cache, met by a real process."""
 
 import os
 import shutil
@@ -103,6 +103,49 @@ def test_an_install_with_no_writable_cache_runs(tmp_path):
     blocked = package / "kernels" / "__pycache__"
     blocked.touch()
     assert "MUHAT_CACHE_DIR" in notices(first_run(PYTHONPATH=tmp_path, MUHAT_CACHE_DIR=blocked))
+
+
+def command(*words, **options):
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.run([sys.executable, "-m", "muhat", *words], **streams | options)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+@pytest.mark.parametrize(
+    ("words", "status", "symbol"),
+    [
+        (["limit", SEARCH, "--method", "cls-asymptotic"], 0, "σ"),
+        (["likelihood-scan", "--help"], 0, "±3σ"),
+        (["fit", "μ.json"], 2, "μ.json"),
+        (["sigma", "--σ"], 2, "--σ"),
+        (["fit", os.fsdecode(b"\xe9.json")], 2, r"\udce9.json"),
+    ],
+    ids=["table", "help", "error", "usage", "name that is no text"],
+)
+def test_output_is_utf_8_on_any_stream(encoding, words, status, symbol):
+    done = command(*words, env=os.environ | {"PYTHONIOENCODING": encoding})
+    assert done.returncode == status, done.stderr
+    assert symbol in (done.stderr if status else done.stdout).decode()
+
+
+@pytest.fixture
+def closed_pipe():
+    reading, writing = os.pipe()
+    os.close(reading)
+    yield writing
+    os.close(writing)
+
+
+def test_a_closed_pipe_ends_a_command_quietly_with_its_files_written(closed_pipe, tmp_path):
+    done = command("sigma", "--z", "3", "--export", tmp_path / "z.csv", stdout=closed_pipe)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert "0.0013" in (tmp_path / "z.csv").read_text()
+    assert command("fit", "absent.json", stderr=closed_pipe).returncode == 2
+
+
+def test_a_command_runs_without_an_output_stream():
+    done = command("sigma", "--z", "3", preexec_fn=lambda: os.close(1))
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_an_output_is_written_through_a_link_and_never_over_a_folder(cli, tmp_path):

@@ -68,19 +68,25 @@ def showing_and_plotting(
 
 def _show(returned: Shown, as_json: bool, writers: list[_Writer]) -> None:
     outcome = returned if isinstance(returned, Outcome) else Outcome([returned], returned.to_dict)
-    if as_json:
-        typer.echo(json.dumps(outcome.fields(), indent=2, allow_nan=False))
-    else:
-        for table in joined([table for result in outcome.results for table in result.tables()]):
-            _print(table)
-        for warning in dict.fromkeys(w for result in outcome.results for w in result.warnings):
-            typer.secho(f"Warning: {warning}", fg="yellow")
-        for refusal in outcome.refusals:
-            typer.echo(refusal)
-    for write in writers if outcome.results else []:
-        write(outcome.results)
+    try:
+        _print_outcome(outcome, as_json)
+    finally:  # The files are still wanted if the reader of a pipe has left, as `head` does.
+        for write in writers if outcome.results else []:
+            write(outcome.results)
     if outcome.failed:
         raise typer.Exit(1)
+
+
+def _print_outcome(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        typer.echo(json.dumps(outcome.fields(), indent=2, allow_nan=False))
+        return
+    for table in joined([table for result in outcome.results for table in result.tables()]):
+        _print(table)
+    for warning in dict.fromkeys(w for result in outcome.results for w in result.warnings):
+        typer.secho(f"Warning: {warning}", fg="yellow")
+    for refusal in outcome.refusals:
+        typer.echo(refusal)
 
 
 def _print(table: Table) -> None:

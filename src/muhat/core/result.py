@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,6 +65,16 @@ class Result:
         from muhat.plot.drawing import overlay
 
         return overlay(self, ax, kind=kind, file=file, **options)
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, dict]]:
+        """The attributes, with read-only mappings apart, since pickle cannot hold those."""
+        state = dict(vars(self))
+        views = [name for name, value in state.items() if isinstance(value, MappingProxyType)]
+        return state, {name: dict(state.pop(name)) for name in views}
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, dict]]) -> None:
+        others, views = state
+        vars(self).update(others, **{name: MappingProxyType(view) for name, view in views.items()})
 
     def __repr__(self) -> str:
         notes = [f"Warning: {warning}" for warning in self.warnings]

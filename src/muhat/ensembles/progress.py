@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 _QUIET_SECONDS = 0.5
@@ -31,7 +32,8 @@ class Progress:
         if not self._announced and (seconds := elapsed * total / self.done) > _LONG_SECONDS:
             self._announced = True
             note = f"About {total:,} {self.label} will take some {duration(seconds)}. {self.advice}"
-            print(note.rstrip(), file=sys.stderr, flush=True)
+            with suppress(OSError):  # A full or closed log is no reason to lose the run.
+                print(note.rstrip(), file=sys.stderr, flush=True)
         if sys.stderr.isatty():
             self._bar = self._bar or _started_bar(self.label)
             self._bar.update(self._bar.task_ids[0], completed=self.done, total=total)

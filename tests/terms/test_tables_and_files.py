@@ -68,6 +68,35 @@ def test_a_stated_decimal_mark_and_a_single_column(tmp_path):
     assert table(tmp_path, "x\n1,5\n2,25\n")["x"].tolist() == [1.5, 2.25]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\n\n \n"])
+@pytest.mark.parametrize("header", ["mass", '"mass"', "# mass", "Masses of 2012\nmass"])
+def test_a_single_column_with_three_decimals(tmp_path, header, end):
+    masses = np.random.default_rng(1).uniform(100, 160, 5000).round(3)
+    text = end.join([header, *(f"{mass:.3f}" for mass in masses), ""])
+    assert table(tmp_path, text)["mass"].tolist() == masses.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('x\n""\n1.5\n', "row 2, column 'x': An empty cell"),
+        ('x\r\n1.5\r\n" "\r\n2\r\n', "row 3, column 'x': An empty cell"),
+        ('x\n1.5\n""', "row 3, column 'x': An empty cell"),
+        ("x\n987\n1.234\n", "thousands separator"),
+        ("x\n1,234\n2,345\n", "thousands separator"),
+    ],
+)
+def test_a_single_column_loses_no_cell(tmp_path, text, message):
+    for columns in (None, ["x"]):
+        with pytest.raises(muhat.InputError, match=message):
+            table(tmp_path, text, columns)
+
+
+def test_a_gap_in_a_single_column_keeps_its_row(tmp_path):
+    text = pd.DataFrame({"x": [1.125, np.nan, 2.375]}).to_csv(index=False)
+    np.testing.assert_equal(table(tmp_path, text, gaps=["x"])["x"], [1.125, np.nan, 2.375])
+
+
 TIMES = np.random.default_rng(1).exponential(2, 40)
 DECAY = """kind: unbinned
 table: {}

@@ -87,10 +87,11 @@ def read_delimited(path: Path, wanted: Wanted, decimal: str | None) -> Columns:
     if path.stat().st_size > MAX_ROWS:
         require_rows(_count_lines(path) - line - 1)
     places = wanted.places(header)
+    known_separator = separator if len(header) > 1 else None
     readers: dict[str, _Labels | _Numbers] = {
         column: _Labels(column)
         if column in wanted.text
-        else _Numbers(column, decimal, separator, column in wanted.gaps)
+        else _Numbers(column, decimal, known_separator, column in wanted.gaps)
         for column in places
     }
     for lines, cells in _blocks(path, line, separator, header):
@@ -107,15 +108,18 @@ def _count_lines(path: Path) -> int:
 def _blocks(
     path: Path, line: int, separator: str, header: list[str]
 ) -> Iterator[tuple[list[int], list[tuple[str, ...]]]]:
-    """Some rows' numbers in the file, and their cells by column. Empty rows are no events."""
+    """Some rows' numbers in the file, and their cells by column. Empty rows are no events.
+
+    In a single column, "" is an empty cell: that is how programs tell it from an empty row.
+    """
     width, max_rows = len(header), max(_BLOCK_CELLS // len(header), 50)
     with path.open(encoding="utf-8-sig") as file:
         body = islice(file, line + 1, None)
-        text = map(str.strip, body) if separator == " " else body
+        text = map(str.strip, body) if separator == " " or width == 1 else body
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         lines, rows = [], []
         for row in reader:
-            if not (row and (row[0].strip() or "".join(row).strip())):
+            if not (row and (row[0].strip() or "".join(row).strip() or len(row) == width == 1)):
                 continue
             lines.append(line + 1 + reader.line_num)
             if len(row) != width:
@@ -156,16 +160,21 @@ class _Labels:
 class _Numbers:
     """One column's text as numbers, with one decimal mark throughout."""
 
-    def __init__(self, column: str, decimal: str | None, separator: str, gaps: bool) -> None:
+    def __init__(self, column: str, decimal: str | None, separator: str | None, gaps: bool) -> None:
+        """A single column has no `separator`."""
         self._column, self._parts, self._gaps = column, [np.zeros(0)], gaps
         # Spreadsheets that group thousands with points separate their cells with semicolons.
-        self._doubted = ",." if separator == ";" else ","
+        self._doubted = ",." if separator in (";", None) else ","
+        # A single column does not show its separator. If each of its cells has a point, it was
+        # printed with three decimals; grouping would leave the numbers below 1,000 without one.
+        self._all_with_point = separator is None
         self._mark = decimal
         self._doubt: InputError | None = None
 
     def add(self, cells: tuple[str, ...], lines: list[int]) -> None:
         if self._mark is None or self._doubt:
             self._learn_mark(cells, lines)
+            self._all_with_point &= all("." in cell for cell in cells if re.search("[0-9]", cell))
         values = self._plain(cells)
         values = np.array([self._value(cell) for cell in cells]) if values is None else values
         if (faulty := np.isinf(values)).any():
@@ -210,6 +219,6 @@ class _Numbers:
         return InputError(f"row {lines[row]}, column {self._column!r}: {shown} {problem}.")
 
     def result(self) -> Floats:
-        if self._doubt:
+        if self._doubt and not self._all_with_point:
             raise self._doubt
         return np.concatenate(self._parts)

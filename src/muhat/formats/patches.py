@@ -28,9 +28,9 @@ class Patchset:
                 self.digests = dict(metadata["digests"])
                 self.labels = tuple(metadata["labels"])
                 require_distinct("patch", (entry["metadata"]["name"] for entry in entries))
-                self.operations = {e["metadata"]["name"]: e["patch"] for e in entries}
+                self.operations = {str(e["metadata"]["name"]): e["patch"] for e in entries}
                 self.values = {
-                    e["metadata"]["name"]: tuple(e["metadata"]["values"]) for e in entries
+                    str(e["metadata"]["name"]): tuple(e["metadata"]["values"]) for e in entries
                 }
             except (KeyError, TypeError, ValueError) as error:
                 problem = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -38,7 +38,11 @@ class Patchset:
 
     def verify(self, workspace: Any, ignore_digest: bool) -> tuple[str, ...]:
         """Refuse a workspace that the patches were not made for, or else return a warning."""
-        text = json.dumps(workspace, sort_keys=True, ensure_ascii=False).encode(errors="replace")
+        try:
+            spelled = json.dumps(workspace, sort_keys=True, ensure_ascii=False, default=_as_json)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"The workspace is not JSON, so it has no digest: {error}.") from None
+        text = spelled.encode(errors="replace")
         for algorithm, digest in self.digests.items():
             if algorithm not in ("md5", "sha256"):
                 raise unknown("digest", algorithm, ("md5", "sha256"))
@@ -51,8 +55,13 @@ class Patchset:
 
     def name_of(self, patch: Any) -> str:
         """The patch with this name, or with these values (also as the text "300,100")."""
-        if isinstance(patch, list | tuple) and len(patch) == 1:
-            patch = patch[0]
+        patch = patch.tolist() if hasattr(patch, "tolist") else patch
+        if isinstance(patch, list | tuple) and len(patch) < 2:
+            patch = next(iter(patch), None)
+        if not self.values:
+            raise InputError(f"The {self.place} has no patches.")
+        if patch is None:
+            raise InputError(f"Choose a patch, such as {next(iter(self.values))!r}.")
         if isinstance(patch, str) and patch in self.operations:
             return patch
         parts = patch.split(",") if isinstance(patch, str) else patch
@@ -61,17 +70,24 @@ class Patchset:
         if len(names) > 1:
             raise InputError(f"The patches {', '.join(names)} share these values. Use a name.")
         if not names:
-            if patch is None:
-                raise InputError(f"Choose a patch, such as {next(iter(self.values), None)!r}.")
             raise unknown("patch", patch, self.operations)
         return str(names[0])
+
+
+def _as_json(value: Any) -> Any:
+    """A workspace from Python may hold NumPy's arrays and numbers."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
 
 
 def _comparable(values: Sequence[Any]) -> list[Any]:
     def as_number(value: Any) -> Any:
         try:
             return float(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             return value
 
     return [as_number(value) for value in values]
@@ -144,8 +160,8 @@ def patched(
     """The workspace after `load`'s patch options, and any warnings."""
     if patchset is not None:
         patches = Patchset(patchset)
-        warnings = patches.verify(workspace, ignore_digest)
         name = patches.name_of(patch)
+        warnings = patches.verify(workspace, ignore_digest)
         with located(f"patch {name!r}"):
             return apply_patch(workspace, patches.operations[name]), warnings
     several = isinstance(patch, list | tuple) and not any(isinstance(p, Mapping) for p in patch)

@@ -13,6 +13,8 @@ from muhat.core.arrays import Floats, Ints
 from muhat.core.errors import InputError, unknown
 from muhat.formats.table_columns import column_places
 from muhat.formats.tables import read_table
+from muhat.models.binned.templates import require_unmasked
+from muhat.models.terms.arrays import require_same_rows
 
 MAX_CLASSES = 50
 
@@ -55,6 +57,7 @@ def read_sample(source: Any, layout: Layout) -> Sample:
     named = {role: name for role, name in roles.items() if isinstance(name, str)}
     if is_file(source) or isinstance(source, Mapping | pd.DataFrame):
         table = _columns(source, layout, named)
+        require_same_rows(roles | {f"column {name!r}": table[name] for name in table})
         roles |= {role: table[name] for role, name in named.items()}
         variables = tuple(name for name in table if name not in named.values())
         if not variables:
@@ -66,6 +69,7 @@ def read_sample(source: Any, layout: Layout) -> Sample:
     elif named:
         raise InputError(f"An array has no columns by name. Give {', '.join(named)} as an array.")
     else:
+        require_same_rows({"the events": source} | roles)
         x = numbers("The events", source)
         x = x[:, None] if x.ndim == 1 else x
         variables = tuple(layout.variables or (f"x{i}" for i in range(x.shape[1] * (x.ndim == 2))))
@@ -110,6 +114,7 @@ def _spelled(name: str, header: Sequence[str]) -> str:
 
 def numbers(what: str, values: Any) -> Any:
     """Finite floats. Single precision is kept, since images are large."""
+    require_unmasked(what, values)
     try:
         array = np.atleast_1d(values)
         array = array if array.dtype == np.float32 else array.astype(float, copy=False)
@@ -132,6 +137,7 @@ def spelling(label: Any) -> str:
 
 def distinct(what: str, values: Any) -> tuple[Ints, list[str]]:
     """Each value's index among the distinct ones, and how those are spelled."""
+    require_unmasked(what, values)
     codes, found = pd.factorize(np.asarray(values))
     if (codes < 0).any():
         raise InputError(f"row {codes.argmin() + 1}: The event has no {what}.")

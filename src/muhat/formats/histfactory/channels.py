@@ -16,8 +16,8 @@ from muhat.formats.histfactory.elements import flag, place, quantity, text
 from muhat.formats.histfactory.interpolation import rate_formula, reaches_zero
 from muhat.formats.histfactory.measurement import LUMI, Measurement, factor
 from muhat.formats.root_files import Histogram, RootFiles
+from muhat.models.binned.axes import common_edges
 from muhat.models.binned.description import BinFactor, Channel, Rate, Sample, Shape
-from muhat.models.binned.templates import common_edges
 from muhat.models.binned.validate import require_bins, require_distinct
 
 

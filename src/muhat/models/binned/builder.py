@@ -10,6 +10,12 @@ import numpy as np
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.formula import names_in
 from muhat.models.binned import conventions, uncertainties
+from muhat.models.binned.channel_templates import (
+    ChannelTemplates,
+    as_matrix,
+    bin_covariance,
+    bin_errors,
+)
 from muhat.models.binned.description import (
     BinFactor,
     Channel,
@@ -19,12 +25,10 @@ from muhat.models.binned.description import (
     Shape,
 )
 from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.morphing import morph_template
 from muhat.models.binned.settings import Settings, with_correlation
 from muhat.models.binned.sharing import Definition, share
 from muhat.models.binned.simulation import STATISTICS, with_statistics
 from muhat.models.binned.size import Tally
-from muhat.models.binned.templates import Template, as_numbers, as_template, common_edges
 from muhat.models.binned.usage import Names, listed, matching, used_names
 from muhat.models.binned.validate import require_bins, require_distinct
 
@@ -35,8 +39,9 @@ class Builder:
     """Collects a model step by step; `build` returns it.
 
     A template is a list or array, a UHI histogram, a `Template`, or {mass: template}, which is
-    morphed to `mass`. `samples` and `channels` take a name, a glob or a list of them. Effects
-    with the same name share one parameter.
+    morphed to `mass`. Labelled bins are matched by label, and named axes by name. `samples` and
+    `channels` take a name, a glob or a list of them. Effects with the same name share one
+    parameter.
     """
 
     def __init__(self, *, poi: Names = "mu", mass: float | None = None) -> None:
@@ -47,6 +52,7 @@ class Builder:
         self._channels: dict[str, Channel] = {}
         self._samples: dict[str, dict[str, Sample]] = {}
         self._effects: dict[Place, dict[str, dict]] = defaultdict(lambda: defaultdict(dict))
+        self._templates: dict[str, ChannelTemplates] = {}
         self._statistics: dict[str, str] = {}
         self._parameters: dict[str, Definition] = {}
         self._settings: dict[str, Settings] = {}
@@ -72,19 +78,15 @@ class Builder:
             require_choice("statistics option", statistics, STATISTICS)
             if not (isinstance(samples, Mapping) and all(isinstance(s, str) for s in samples)):
                 raise InputError("samples must be a dictionary of templates by name.")
-            with located("observed"):
-                data = as_template(observed)
-            edges = common_edges(as_template(Template(data.values, edges=edges)).edges, data.edges)
-            channel, members = Channel(name, data.values, (), edges=edges), {}
-            # Morphing comes last, since it needs the edges that any other template may bring.
-            for sample, source in sorted(samples.items(), key=lambda s: isinstance(s[1], Mapping)):
-                with located(f"sample {sample!r}"):
-                    template = self._template(source, channel)
-                channel = dataclasses.replace(channel, edges=template.edges)
-                members[sample] = Sample(sample, template.values, errors=template.errors)
-            self._tally.add("bins", data.values.size)
-        self._channels[name] = channel
-        self._samples[name] = {sample: members[sample] for sample in samples}
+            templates, members = ChannelTemplates(observed, samples, edges, self._mass), {}
+            for sample, source in templates.samples.items():
+                values, errors, _ = templates.template(
+                    f"sample {sample!r}", source, with_errors=statistics != "none"
+                )
+                members[sample] = Sample(sample, values, errors=errors)
+            self._tally.add("bins", templates.observed.size)
+        self._channels[name] = Channel(name, templates.observed, (), edges=templates.edges)
+        self._samples[name], self._templates[name] = members, templates
         self._statistics[name] = statistics
 
     def factor(
@@ -145,9 +147,11 @@ class Builder:
                 raise InputError(
                     f"Templates vary one sample in one channel, not {len(others) + 1}."
                 )
-            channel, nominal = self._channels[place[0]], self._sample(place).nominal
-            high = self._template(up, channel).values
-            low = 2 * nominal - high if down is None else self._template(down, channel).values
+            templates, nominal = self._templates[place[0]], self._sample(place).nominal
+            high = templates.template(f"{name!r} up", up).values
+            low = 2 * nominal - high
+            if down is not None:
+                low = templates.template(f"{name!r} down", down).values
             effects = uncertainties.shape_effects(Shape(name, low, high, scheme), nominal)
             self._attach([place], name, uncertainties.UNIT_PARAMETERS[constraint], **effects)
 
@@ -172,10 +176,13 @@ class Builder:
             for place in places:
                 sums[place[0]] = sums.get(place[0], 0) + self._sample(place).nominal
             totals = np.concatenate(list(sums.values()))
+            binnings = [self._templates[channel].binning for channel in sums]
             if covariance is not None:
                 require_choice("constraint with a covariance", constraint, ["gaussian"])
+                covariance = bin_covariance(covariance, binnings)
                 errors, matrix = uncertainties.split_covariance(covariance, totals.size)
-            errors = as_numbers("The errors", errors).ravel()
+            else:
+                errors = bin_errors(errors, binnings)
             require_bins("The error", errors, totals.size, signed=False)
             if (empty := np.flatnonzero((totals == 0) & (errors > 0))).size:
                 raise InputError(
@@ -208,7 +215,7 @@ class Builder:
         """Correlate Gaussian constraints. A covariance also constrains free parameters."""
         if (covariance is None) == (correlation is None):
             raise InputError("Give either a covariance or a correlation matrix.")
-        matrix = as_numbers("The matrix", correlation if covariance is None else covariance)
+        matrix = as_matrix(correlation if covariance is None else covariance, listed(names))
         self._correlations.append((listed(names), matrix, covariance is not None))
 
     def group(self, name: str, parameters: Names) -> None:
@@ -251,21 +258,18 @@ class Builder:
             name: tuple(matching("parameter", members, parameters))
             for name, members in self._groups.items()
         }
-        built = Description(tuple(channels), parameters, self._pois, tuple(correlations), groups)
+        warnings = tuple(
+            f"channel {name!r}: {warning}"
+            for name, templates in self._templates.items()
+            for warning in dict.fromkeys(templates.warnings)
+        )
+        built = Description(
+            tuple(channels), parameters, self._pois, tuple(correlations), groups, warnings
+        )
         return BinnedModel(conventions.literal(built) if literal else built)
 
     def _sample(self, place: Place) -> Sample:
         return self._samples[place[0]][place[1]]
-
-    def _template(self, source: Any, channel: Channel) -> Template:
-        if not isinstance(source, Mapping):
-            template = as_template(source)
-        elif self._mass is None:
-            raise InputError("It has templates by mass, so the model needs a mass.")
-        else:
-            template = morph_template(source, mass=self._mass, edges=channel.edges)
-        require_bins("The template", template.values, channel.observed.size)
-        return template._replace(edges=common_edges(channel.edges, template.edges))
 
     def _attach(
         self, places: list[Place], name: str, parameter: Definition | None, **effects: Any

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Parameters, Poisson, Values, components
-from muhat.models.binned.description import Correlation, Description, Sample
+from muhat.models.binned.axes import Binning, common_edges, in_natural_order
+from muhat.models.binned.description import Channel, Correlation, Description, Sample
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.settings import Bounds, bounded
 from muhat.models.binned.sharing import Definition, share
-from muhat.models.binned.templates import as_template, common_edges
+from muhat.models.binned.templates import as_contents
 from muhat.models.binned.usage import (
     Names,
     centre,
@@ -220,11 +222,22 @@ def _with_observed(description: Description, observed: Mapping[str, Any]) -> Des
     for name, source in observed.items():
         require_choice("channel", name, channels)
         with located(f"channel {name!r}"):
-            data = as_template(source)
-            require_bins("The observed count", data.values, channels[name].observed.size)
-            common_edges(channels[name].edges, data.edges)
-        channels[name] = dataclasses.replace(channels[name], observed=data.values)
+            channels[name] = dataclasses.replace(
+                channels[name], observed=_counts(source, channels[name])
+            )
     return dataclasses.replace(description, channels=tuple(channels.values()))
+
+
+def _counts(source: Any, channel: Channel) -> Floats:
+    data = as_contents(source)
+    if not all(map(in_natural_order, data.axes)):
+        raise InputError(
+            "The model's bins have no labels to match these to. Give a plain array, in the order "
+            "of the model's bins."
+        )
+    require_bins("The observed count", counts := data.values.ravel(), channel.observed.size)
+    common_edges(channel.edges, Binning(data.axes).edges)
+    return counts
 
 
 def _with_asimov(description: Description, values: Values) -> Description:

@@ -15,9 +15,10 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
 from muhat.core.model import Model
+from muhat.models.binned.axes import Binning, common_edges
 from muhat.models.binned.description import Channel, Sample
 from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.templates import Template, as_numbers, as_template, common_edges
+from muhat.models.binned.templates import Template, as_contents, as_edges, as_numbers, as_template
 from muhat.models.binned.usage import description_of, used_names
 from muhat.models.binned.validate import require_bins
 
@@ -28,11 +29,20 @@ def morph_template(templates: Mapping[float, Any], *, mass: float, edges: Any = 
     """The template at `mass`. `edges` serves templates that carry none; bins are else equal."""
     checked = {}
     for simulated, source in templates.items():
-        with located(f"mass {simulated}"):
-            checked[simulated] = as_template(source, one_axis=True)
-    below, above, weight = _neighbours(checked, mass)
-    edges = None if edges is None else as_template(below._replace(edges=edges)).edges
-    edges = common_edges(common_edges(edges, below.edges), above.edges)
+        with located(place := f"mass {simulated}"):
+            checked[simulated] = place, as_contents(source)
+    lighter, heavier, weight = _neighbours(checked, mass)
+    binning, placed = Binning.of(dict([lighter, heavier])), []
+    for place, contents in (lighter, heavier):
+        with located(place):
+            contents = binning.placed(contents)
+            if contents.values.squeeze().ndim > 1:
+                raise InputError("Only one axis can be morphed. Make a channel of each row.")
+            placed.append(as_template(contents._replace(axes=())))
+    below, above = placed
+    edges = (
+        binning.edges if edges is None else binning.with_edges(as_edges(edges, below.values.size))
+    )
     values = _between(below.values, above.values, weight, edges)
     if (below.errors is None) != (above.errors is None):
         raise InputError("Give simulation errors at both neighbouring masses, or at neither.")

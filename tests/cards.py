@@ -5,16 +5,21 @@ import numpy as np
 import uproot
 
 
+def weighted(values, variances):
+    axes = [hist.axis.Regular(size, 0, 10 * size) for size in np.shape(values)]
+    histogram = hist.Hist(*axes, storage=hist.storage.Weight())
+    histogram.view().value = values
+    histogram.view().variance = variances
+    return histogram
+
+
 def write_histograms(path, histograms):
-    """Each histogram is its values, or a tuple of its values and errors, in 1 to 3 dimensions."""
+    """Each is a histogram, its values, or its values and errors, in 1 to 3 dimensions."""
     with path.open("w+b") as handle, uproot.recreate(handle) as file:
         for name, content in histograms.items():
             values, errors = content if isinstance(content, tuple) else (content, 0.0)
-            axes = [hist.axis.Regular(size, 0, 10 * size) for size in np.shape(values)]
-            histogram = hist.Hist(*axes, storage=hist.storage.Weight())
-            histogram.view().value = values
-            histogram.view().variance = np.square(errors)
-            file[name] = histogram
+            ready = hasattr(content, "axes")
+            file[name] = content if ready else weighted(values, np.square(errors))
 
 
 def card_text(observations, columns, rows=(), shapes=()):

@@ -68,7 +68,6 @@ SAME_CARD = {
     + CARD.split("\n", 12)[12].replace("lnN", "LNN"),
     "zeros and ones": CARD.replace("1.1  -\n", "1.1  0\n").replace("0.9  -", "0.9  1.0"),
     "idle rows": CARD + "idle lnN - - -- 1 -\nlumi flatParam\nspare extArg 2\n=======",
-    "nofloat": CARD.replace("lumi ", "lumi[nofloat] "),
     "fake shapes": "shapes * * FAKE\n" + CARD.replace("jes   lnN", "jes shape?"),
 }
 

@@ -1,7 +1,10 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import uproot
-from cards import write_histograms
+from cards import weighted, write_histograms
 
 from muhat import InputError
 from muhat.formats.root_files import RootFiles
@@ -57,7 +60,39 @@ def test_the_short_cut_agrees_with_uproot_on_real_files(corpus):
             for name in names[:: max(1, len(names) // 15)]:
                 found, stored = files.histogram(path, name), file[name]
                 assert np.array_equal(found.values, stored.values(), equal_nan=True)
-                assert np.array_equal(found.variances, stored.variances())
+                # uproot reads a NaN variance as 0.
+                assert np.array_equal(np.nan_to_num(found.variances), stored.variances())
                 assert found.edges == pytest.approx(stored.axis().edges(), rel=1e-14)
                 compared += 1
     assert compared > 100
+
+
+UNUSUAL = Path(__file__).parents[1] / "data" / "cards" / "unusual.root"
+AS_ROOT_READS = json.loads(UNUSUAL.with_suffix(".json").read_text())
+
+
+@pytest.mark.parametrize("name", AS_ROOT_READS)
+def test_buffers_and_zooms_are_read_as_root_reads_them(name):
+    with RootFiles() as files:
+        found, wanted = files.histogram(UNUSUAL, name), AS_ROOT_READS[name]
+    assert found.values == pytest.approx(wanted["values"], abs=1e-5)
+    assert np.sqrt(found.variances) == pytest.approx(wanted["errors"], abs=1e-5)
+    assert (found.zoomed_total is not None) == name.startswith("zoomed")
+    assert (found.zoomed_total or found.values.sum()) == pytest.approx(wanted["integral"], abs=1e-5)
+    assert found.labels == ((("ee", "", "mm"),) if name == "labelled" else ())
+
+
+@pytest.mark.parametrize("name", ["automatic", "growing"])
+def test_a_buffer_that_would_change_the_bins_is_refused(name):
+    with RootFiles() as files, pytest.raises(InputError, match=f"'{name}': .*BufferEmpty"):
+        files.histogram(UNUSUAL, name)
+
+
+@pytest.mark.parametrize("fault", [np.nan, -4.0])
+@pytest.mark.parametrize("shape", [(6,), (2, 3), (1, 2, 3)])
+def test_a_faulty_variance_is_never_read_as_a_number(tmp_path, shape, fault):
+    variances = np.reshape([1, 2, 3, 4, fault, 6], shape)
+    write_histograms(tmp_path / "h.root", {"h": weighted(np.ones(shape), variances)})
+    with RootFiles() as files:
+        found = files.histogram(tmp_path / "h.root", "h")
+    assert np.array_equal(found.variances, [1, 2, 3, 4, np.nan, 6], equal_nan=True)

@@ -1,8 +1,10 @@
 """Reading text files and writing files atomically."""
 
+import gzip
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,16 +15,30 @@ PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 2**30
 
 
-def read_text(path: PathLike) -> str:
-    """A UTF-8 file's text, without any byte-order mark. Callers add the file's name to errors."""
+def read_text(path: PathLike, errors: str = "strict") -> str:
+    """A UTF-8 file's text, without any byte-order mark. A name that ends in .gz is unpacked.
+
+    `errors` is as for `open`. Callers add the file's name to an InputError.
+    """
+    packed = Path(path).suffix.lower() == ".gz"
+    opener = gzip.open if packed else open
     try:
-        if Path(path).stat().st_size > MAX_TEXT_BYTES:
+        if (_unpacked_size(path) if packed else Path(path).stat().st_size) > MAX_TEXT_BYTES:
             raise InputError("The file is larger than the limit of 1 GiB.")
-        return Path(path).read_text(encoding="utf-8-sig")
+        with opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot unpack it as a gzip file: {error}.") from None
     except OSError as error:
         raise InputError(f"Cannot read the file: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise InputError(f"Byte {error.start} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _unpacked_size(path: PathLike) -> int:
+    """Counted only as far as the limit, and without holding the text in memory."""
+    with gzip.open(path) as file:
+        return file.seek(MAX_TEXT_BYTES + 1)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from muhat.formats.datacard.card import BinStatistics
 from muhat.formats.datacard.kinds import UNIT_GAUSSIAN
 from muhat.formats.datacard.parameters import CardParameters
 from muhat.formats.datacard.samples import floored_nominal
-from muhat.models.binned.description import BinFactor, Channel, Pool, Sample
+from muhat.models.binned.description import BinFactor, Channel, Pool, Rate, Sample, Shape
 from muhat.models.binned.validate import MAX_YIELD
 
 
@@ -20,6 +20,15 @@ def _starting_factor(sample: Sample, parameters: CardParameters) -> float:
     """What multiplies a sample's template at the start, where every lnN and shape is at rest."""
     factor = math.prod(map(parameters.start, sample.factors))
     factor *= math.prod(map(parameters.formula_at_start, sample.formulas))
+    effects: list[Rate | Shape] = [*sample.rates, *sample.shapes]
+    for effect in effects:
+        if start := parameters.start(effect.parameter):
+            if not (isinstance(effect, Rate) and effect.scheme == "linear"):
+                raise InputError(
+                    f"autoMCStats needs {effect.parameter!r} to start at 0, but its param line "
+                    f"starts it at {start:g}."
+                )
+            factor *= 1 + (effect.up - 1) * start
     if not abs(factor) < MAX_YIELD:
         raise InputError(f"The rateParams of {sample.name!r} multiply to {factor} at the start.")
     return factor

@@ -60,12 +60,30 @@ class Row:
     kind: str
     arguments: tuple[float, ...] = ()
     entries: dict[int, Entry] = field(default_factory=dict)
-    template_names: dict[int, str] = field(default_factory=dict)  # where it was renamed
     definition: Parameter | None = None  # of a `param`
 
     @property
     def is_shape(self) -> bool:
         return self.kind.startswith("shape")
+
+
+class RateParam(NamedTuple):
+    """A `rateParam` line, with the channels and processes that it matches, in the card's order."""
+
+    line: Line
+    name: str
+    definition: Parameter | Function
+    channels: dict[str, None]
+    processes: dict[str, None]
+
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        """The definition, whichever line it is on."""
+        return self.definition if isinstance(self.definition, Parameter) else self.definition[:2]
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.definition.arguments if isinstance(self.definition, Function) else ()
 
 
 @dataclass(eq=False)
@@ -75,13 +93,16 @@ class Card:
     observations: dict[str, float]  # empty in a card without data
     shapes: dict[tuple[str, str], ShapeSource]  # by channel and process
     rows: list[Row] = field(default_factory=list)
-    rate_params: dict[int, dict[str, int]] = field(default_factory=dict)  # column → name → times
-    free: dict[str, Parameter] = field(default_factory=dict)  # from rateParam
-    external: dict[str, Parameter] = field(default_factory=dict)  # from extArg
-    functions: dict[str, Function] = field(default_factory=dict)
+    rate_params: list[RateParam] = field(default_factory=list)
+    scalings: dict[int, dict[str, int]] = field(default_factory=dict)  # column → rateParam → times
+    external: dict[str, tuple[Line, Parameter]] = field(default_factory=dict)  # from extArg
     flat: set[str] = field(default_factory=set)
     frozen: set[str] = field(default_factory=set)
-    renamed: dict[str, str] = field(default_factory=dict)  # `param`s, old → new
+    # The rows that `rename` sees under each name. Combine omits those that other edits make.
+    renamable: dict[str, list[Row]] = field(default_factory=dict)
+    renamed: dict[str, tuple[Line, str]] = field(default_factory=dict)  # `param`s, old → new
+    template_names: dict[tuple[str, int], str] = field(default_factory=dict)  # by name and column
+    added_pairs: set[Entry] = field(default_factory=set)  # each given to several columns at once
     groups: dict[str, list[str]] = field(default_factory=dict)
     bin_statistics: dict[str, BinStatistics] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -91,6 +112,14 @@ class Card:
     def processes(self) -> dict[str, bool]:
         """Whether each process is signal."""
         return {column.process: column.signal for column in self.columns}
+
+    def add_row(self, row: Row) -> Row:
+        self.rows.append(row)
+        self.renamable.setdefault(row.name, []).append(row)
+        return row
+
+    def new_name(self, name: str) -> str:
+        return self.renamed[name][1] if name in self.renamed else name
 
     def warn(self, line: Line, remark: str) -> None:
         self.warnings.append(f"Datacard {line}: {remark}")

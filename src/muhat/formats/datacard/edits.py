@@ -7,7 +7,7 @@ likelihood must be the one that its analysis used.
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from muhat.core.errors import InputError, require_choice
@@ -20,12 +20,13 @@ class _Edit(NamedTuple):
     line: Line
     options: list[str]
 
-    def matching(self, pattern: str, names: Iterable[str]) -> list[str]:
+    def matching(self, pattern: str, names: Iterable[str], form: str = "{}") -> list[str]:
+        """Combine takes the first way in which `form` matches, if that covers the whole name."""
         if pattern == "*":
             return list(names)
         try:
             with warnings.catch_warnings(action="ignore"):
-                compiled = re.compile(pattern)
+                compiled = re.compile(form.format(pattern))
         except (re.error, RecursionError, OverflowError) as error:
             raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
         whole = list(filter(compiled.fullmatch, names))
@@ -34,11 +35,12 @@ class _Edit(NamedTuple):
             self.warn(f"as in Combine, {pattern!r} misses {name!r}. Put longer choices first.")
         return found
 
-    def rows(self, pattern: str) -> list[Row]:
-        names = set(self.matching(pattern, {row.name for row in self.card.rows}))
-        rows = [row for row in self.card.rows if row.name in names]
-        self.expect(rows, f"nuisance {pattern!r}")
-        return rows
+    def rows(self, pattern: str, made: Iterable[str] = ()) -> Iterator[Row]:
+        """The matching rows, with any of the names `made` that the edit adds on its way."""
+        present = {row.name for row in self.card.rows}
+        names = set(self.matching(pattern, present.union(made)))
+        self.expect(names & present, f"nuisance {pattern!r}")
+        return (row for row in self.card.rows if row.name in names)
 
     def columns(self, process: str, channel: str) -> list[int]:
         processes = set(self.matching(process, self.card.processes))
@@ -55,14 +57,14 @@ class _Edit(NamedTuple):
     def warn(self, remark: str) -> None:
         self.card.warn(self.line, remark)
 
-    def row_for(self, name: str, kind: str, arguments: tuple[float, ...] = ()) -> Row:
-        """The row of this name and type, which is added if there is none."""
+    def row_for(self, name: str, kind: str) -> Row:
+        """The last row of this name and type, which is added if there is none."""
         for row in reversed(self.card.rows):
             if (row.name, row.kind) == (name, kind):
                 return row
-        if len(arguments) != ARGUMENT_COUNTS[kind]:
+        if ARGUMENT_COUNTS[kind]:
             raise InputError(f"An edit cannot make a nuisance of type {kind}.")
-        self.card.rows.append(Row(self.line, name, kind, arguments))
+        self.card.rows.append(Row(self.line, name, kind))
         return self.card.rows[-1]
 
     def put(self, row: Row, position: int, entry: Entry, mode: str | None) -> None:
@@ -73,6 +75,9 @@ class _Edit(NamedTuple):
             self.card.tally.add("effects on samples", position not in row.entries)
             row.entries[position] = entry
         elif mode == "addq" and row.kind in ("lnN", "lnU"):
+            sides = zip(both_sides(row.entries[position]), both_sides(entry), strict=True)
+            if any(old == 1 < new for old, new in sides):
+                self.warn("as in Combine, a side of exactly 1 turns what is added to it downwards.")
             row.entries[position] = _in_quadrature(row.entries[position], entry)
         else:
             raise InputError(
@@ -87,7 +92,7 @@ def _in_quadrature(first: Entry, second: Entry) -> Entry:
         if logs[0] * logs[1] < 0:
             raise InputError(f"{one:g} and {other:g} go opposite ways; they cannot be added.")
         size = min(math.hypot(*logs), 100.0)  # past this, the model refuses the factor
-        return math.exp(math.copysign(size, sum(logs)))
+        return math.exp(size if one > 1 else -size)
 
     down, up = map(add, both_sides(first), both_sides(second))
     return (down, up) if isinstance(first, tuple) or isinstance(second, tuple) else up
@@ -97,80 +102,131 @@ def _add(edit: _Edit, process: str, channel: str, name: str, kind: str, value: s
     row = edit.row_for(name, row_kind(kind))
     mode = next((mode for mode in ("addq", "overwrite") if mode in edit.options), None)
     entry = parse_entry(value, row.kind)
-    for position in edit.columns(process, channel):
-        edit.put(row, position, entry, mode)
-
-
-def _take(edit: _Edit, process: str, channel: str, name: str) -> list[tuple[Row, int, Entry]]:
-    """Remove these entries, and return them."""
     positions = edit.columns(process, channel)
-    return [
-        (row, position, row.entries.pop(position))
-        for row in edit.rows(name)
-        for position in positions
-        if position in row.entries
-    ]
+    for position in positions:
+        edit.put(row, position, entry, mode)
+    if isinstance(entry, tuple) and len(positions) > 1:
+        edit.card.added_pairs.add(entry)
+
+
+def _entries(
+    edit: _Edit, process: str, channel: str, name: str, made: Iterable[str] = ()
+) -> Iterator[tuple[Row, int]]:
+    """The row and column of each matching entry, as it is by the time the edit reaches it."""
+    positions = edit.columns(process, channel)
+    for row in edit.rows(name, made):
+        yield from ((row, position) for position in positions if position in row.entries)
+
+
+def _drop(edit: _Edit, process: str, channel: str, name: str) -> None:
+    for row, position in _entries(edit, process, channel, name):
+        del row.entries[position]
+
+
+def _move(edit: _Edit, row: Row, position: int, name: str, entry: Entry, mode: str) -> None:
+    """Combine adds by the column's names, which it reads as patterns once more."""
+    channel, process, *_ = column = edit.card.columns[position]
+    plain = re.fullmatch(r"[\w-]+ [\w+-]+", f"{process} {channel}")
+    if not plain and edit.columns(f"{process}$", f"{channel}$") != [position]:
+        raise InputError(f"Combine would misread the names of {column} as regular expressions.")
+    target = edit.row_for(name, row.kind)
+    if target is row:
+        edit.warn(f"as in Combine, {name!r} loses its entries, since it is also taken from.")
+    edit.put(target, position, entry, mode)
 
 
 def _merge(edit: _Edit, process: str, channel: str, kept: str, other: str) -> None:
-    for row, position, entry in _take(edit, process, channel, other):
-        edit.put(edit.row_for(kept, row.kind), position, entry, "addq")
+    for row, position in _entries(edit, process, channel, other, [kept]):
+        _move(edit, row, position, kept, row.entries[position], "addq")
+        del row.entries[position]
 
 
 def _split(edit: _Edit, process: str, channel: str, old: str, *parts: str) -> None:
-    for row, position, entry in _take(edit, process, channel, old):
-        if entry != 1:
+    for row, position in _entries(edit, process, channel, old, parts[:2]):
+        if row.entries[position] != 1:
             for name, value in zip(parts[:2], parts[2:], strict=True):
-                part = edit.row_for(name, row.kind)
-                edit.put(part, position, parse_entry(value, row.kind), "overwrite")
+                _move(edit, row, position, name, parse_entry(value, row.kind), "overwrite")
         elif row.is_shape:
             edit.warn("as in Combine, a shape entry of 1 is dropped and not split.")
+        del row.entries[position]
 
 
 def _flip(edit: _Edit, process: str, channel: str, name: str) -> None:
     if not {"p2n", "n2p"}.intersection(edit.options):
         raise InputError("Say which entries to flip: p2n (those above 1), n2p, or both.")
-    for row, position, entry in _take(edit, process, channel, name):
+    for row, position in _entries(edit, process, channel, name):
         if row.kind != "lnN":
             raise InputError(f"Only lnN can be flipped, and {row.name!r} is {row.kind}.")
-        down, up = both_sides(entry)
+        down, up = both_sides(entry := row.entries[position])
         if down != 1 and ("p2n" if down < 1 else "n2p") in edit.options:
-            entry = (1 / down, 1 / up) if isinstance(entry, tuple) else down
-        row.entries[position] = entry
+            if entry in edit.card.added_pairs:
+                raise InputError(
+                    f"Combine flips all the entries {down:g}/{up:g} of one 'add' at once, "
+                    "whichever columns are named. Write the flipped values in the 'add'."
+                )
+            row.entries[position] = (1 / down, 1 / up) if isinstance(entry, tuple) else down
 
 
 def _rows_to_rename(edit: _Edit, name: str) -> list[Row]:
     rows = [row for row in edit.card.rows if row.name == name]
     if not rows and "ifexists" not in edit.options:
         require_choice("constrained nuisance", name, {row.name: row for row in edit.card.rows})
-    return rows
+    seen = edit.card.renamable.setdefault(name, [])
+    if seen and any(row.entries and row not in seen for row in rows):
+        edit.warn(f"as in Combine, the entries that other edits gave {name!r} are not renamed.")
+    seen += () if seen else rows  # Combine would refuse to rename these
+    return list(seen)
+
+
+def _name_templates(edit: _Edit, row: Row, positions: Iterable[int], old: str, new: str) -> None:
+    """Combine remembers one name for the templates of `new` in a column: the one just before."""
+    card = edit.card
+    rivals = [other for other in card.rows if other.name == new and other.is_shape]
+    for position in positions:
+        if any(other is not row and position in other.entries for other in rivals):
+            edit.warn(
+                f"as in Combine, every {new!r} on a process now has the templates of {old!r}."
+            )
+        if row.is_shape and position in row.entries and (old, position) in card.template_names:
+            edit.warn(f"as in Combine, the templates must now be called {old!r}.")
+        card.tally.add("effects on samples", (new, position) not in card.template_names)
+        card.template_names[new, position] = old
 
 
 def _rename_everywhere(edit: _Edit, old: str, new: str) -> None:
     card = edit.card
     for row in _rows_to_rename(edit, old):
-        row.template_names = dict.fromkeys(row.entries, old) | row.template_names
+        if row.is_shape or row.kind == "lnN":
+            _name_templates(edit, row, row.entries, old, new)
         row.name = new
-        if row.kind == "param":
-            card.renamed = {key: new if to == old else to for key, to in card.renamed.items()}
-            card.renamed[old] = new
+        card.renamable[old].remove(row)
+        card.renamable.setdefault(new, []).append(row)
+        if row.kind == "param" and new != old:
+            card.renamed[old] = edit.line, new
     if old in card.frozen:
         card.frozen.add(new)
 
 
 def _rename(edit: _Edit, process: str, channel: str, old: str, new: str) -> None:
-    positions = edit.columns(process, channel)
+    card, positions = edit.card, edit.columns(process, channel)
     for row in _rows_to_rename(edit, old):
         if row.kind == "param":
             edit.warn(f"as in Combine, the param {old!r} is not renamed for single processes.")
             continue
-        target = edit.row_for(new, row.kind, row.arguments)
-        for position in positions if target is not row else ():
+        others = card.renamable.get(new, ())
+        targets = [other for other in others if other.kind == row.kind and other is not row]
+        target = (
+            targets[-1] if targets else card.add_row(Row(edit.line, new, row.kind, row.arguments))
+        )
+        for position in positions:
             if target.entries.pop(position, None):
                 edit.warn(f"as in Combine, this replaces or erases earlier entries of {new!r}.")
             if position in row.entries:
                 target.entries[position] = row.entries.pop(position)
-                target.template_names[position] = row.template_names.get(position, old)
+        if row.is_shape:
+            _name_templates(edit, target, positions, old, new)
+        if not row.entries:
+            card.renamable[old].remove(row)
 
 
 def _change_type(edit: _Edit, name: str, word: str) -> None:
@@ -193,8 +249,9 @@ def _converted(entries: dict[int, Entry], convert: Callable[[float], float]) -> 
 
 def _freeze(edit: _Edit, pattern: str) -> None:
     card = edit.card
-    free = edit.matching(pattern, {*card.flat, *card.free, *card.external, *card.functions})
-    constrained = edit.matching(pattern, {row.name for row in card.rows})
+    unconstrained = {*card.flat, *card.external, *(each.name for each in card.rate_params)}
+    free = edit.matching(pattern, unconstrained, "^{}$")
+    constrained = edit.matching(pattern, {row.name for row in card.rows}, "^{}$")
     if free and set(constrained).difference(free):
         edit.warn("as in Combine, a pattern that matches free parameters freezes only those.")
     if not (free or constrained or "ifexists" in edit.options):
@@ -204,7 +261,7 @@ def _freeze(edit: _Edit, pattern: str) -> None:
 
 _COMMANDS: dict[str, tuple[Callable[..., object], str]] = {
     "add": (_add, "PROCESS CHANNEL NAME TYPE VALUE"),
-    "drop": (_take, "PROCESS CHANNEL NAME"),
+    "drop": (_drop, "PROCESS CHANNEL NAME"),
     "rename": (_rename, "PROCESS CHANNEL OLD NEW"),
     "changepdf": (_change_type, "NAME TYPE"),
     "freeze": (_freeze, "NAME"),

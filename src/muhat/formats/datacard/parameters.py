@@ -2,9 +2,10 @@
 
 from muhat.core.errors import InputError, located, unknown
 from muhat.core.parameters import Gaussian, Parameter, lifted, validate_parameter
-from muhat.formats.datacard.card import Card, Column, Row
+from muhat.formats.datacard.card import Card, Column, Line, Row
 from muhat.formats.datacard.kinds import row_parameter
-from muhat.formats.root_formulas import Functions, value_of
+from muhat.formats.datacard.rate_params import deciding_definitions
+from muhat.formats.root_formulas import Function, Functions, value_of
 
 SIGNAL_STRENGTH = lifted(Parameter(1.0, 0.0, 20.0), lower=0.0)
 
@@ -22,7 +23,14 @@ class CardParameters:
         self._card = card
         self._poi_per_signal = poi_per_signal
         self.definitions: dict[str, Parameter] = {}
-        self._available = card.free | card.external
+        deciding = deciding_definitions(card)
+        free = [
+            (name, each.line, each.definition)
+            for name, each in deciding.items()
+            if isinstance(each.definition, Parameter)
+        ]
+        free += [(name, *found) for name, found in card.external.items()]
+        self._available = {name: parameter for name, _, parameter in free}
         if mass is not None:
             self._available["MH"] = Parameter(mass, fixed=True)
         self._constrained: dict[str, Parameter] = {}
@@ -34,14 +42,37 @@ class CardParameters:
         self.pois = tuple(dict.fromkeys(self.pois))
         for name in self.pois:
             self._available[name] = self._constrained.get(name, SIGNAL_STRENGTH)
+        for name, line, parameter in free:
+            self._reconcile(card.new_name(name), line, parameter)
         for name in (*self.pois, *self._constrained):
             self._define(name)
-        self._formulas = {
-            name: function
-            for name, function in card.functions.items()
-            if card.renamed.get(name, name) not in self._available
-        }
+        self._formulas: dict[str, Function] = {}
+        for name, each in deciding.items():
+            if isinstance(each.definition, Function):
+                if card.new_name(name) in self._available:
+                    card.warn(
+                        each.line, f"as in Combine, the parameter {name!r} hides the formula."
+                    )
+                else:
+                    self._formulas[name] = each.definition
         self._functions = Functions(self._formulas, self._use)
+        self._check_renamed_params()
+
+    def _check_renamed_params(self) -> None:
+        """Combine renames a param only where it multiplies a process directly, and only once."""
+        card = self._card
+        arguments = {name for function in self._formulas.values() for name in function.arguments}
+        for old, (line, new) in card.renamed.items():
+            in_formula = old in arguments and old in self._available
+            if (
+                in_formula
+                or old in self._constrained
+                or (new in card.renamed and old in self._available)
+            ):
+                raise InputError(
+                    f"{line}: Combine would rename only some uses of the param {old!r}. "
+                    "Write its final name throughout the card."
+                )
 
     def _poi(self, process: str) -> str:
         return f"r_{process}" if self._poi_per_signal else "r"
@@ -56,9 +87,29 @@ class CardParameters:
             self._card.warn(row.line, f"as in Combine, {row.name!r} keeps its first constraint.")
         if row.kind == "param":
             self._constrained[row.name] = new._replace(constraint=old.constraint)
+        elif isinstance(new.constraint, Gaussian):
+            # Each lnN or shape row puts its parameter back at 0.
+            lower, upper = old.file_range or (old.lower, old.upper)
+            self._constrained[row.name] = old._replace(start=min(max(0.0, lower), upper))
+
+    def _reconcile(self, name: str, line: Line, stated: Parameter) -> None:
+        """Combine ignores the range of a rateParam or extArg whose name is already taken.
+
+        Where it is the wider one, it still stops the lifting of Combine's own range.
+        """
+        used = self._available.get(name, stated)
+        low, high = used.file_range or (used.lower, used.upper)
+        if used.file_range and name not in self.pois:
+            lower = max(used.lower, stated.lower) if stated.lower <= low else used.lower
+            upper = min(used.upper, stated.upper) if stated.upper >= high else used.upper
+            self._available[name] = used._replace(lower=lower, upper=upper)
+        if stated.lower > low or stated.upper < high or stated.fixed > used.fixed:
+            self._card.warn(
+                line, f"as in Combine, its bracket is ignored, since another line defines {name!r}."
+            )
 
     def _use(self, name: str) -> str:
-        name = self._card.renamed.get(name, name)
+        name = self._card.new_name(name)
         if name == "MH" and name not in self._available:
             raise InputError("The formula uses MH, so it needs a mass (--mass).")
         if name not in self._available:
@@ -81,7 +132,7 @@ class CardParameters:
         """The parameters and the formulas that multiply a column."""
         factors = [self._poi(column.process)] if column.signal else []
         formulas = []
-        for name, times in self._card.rate_params.get(position, {}).items():
+        for name, times in self._card.scalings.get(position, {}).items():
             if name in self._formulas:
                 formulas += [self._functions.expanded(name)] * times
             else:

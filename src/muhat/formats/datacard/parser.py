@@ -6,7 +6,15 @@ from collections.abc import Callable, Collection, Iterator
 
 from muhat.core.errors import InputError, located, unknown
 from muhat.core.parameters import Gaussian, Parameter, lifted, validate_parameter
-from muhat.formats.datacard.card import BinStatistics, Card, Line, Row, parse_entry, parse_range
+from muhat.formats.datacard.card import (
+    BinStatistics,
+    Card,
+    Line,
+    RateParam,
+    Row,
+    parse_entry,
+    parse_range,
+)
 from muhat.formats.datacard.edits import apply_edit
 from muhat.formats.datacard.header import keyword_lines, parse_header, require_count
 from muhat.formats.datacard.kinds import ARGUMENT_COUNTS, row_kind
@@ -28,6 +36,13 @@ def parse_card(text: str) -> Card:
         edited |= kind == "edit"
         with located(line):
             _DIRECTIVES.get(kind, _nuisance)(card, line)
+        if line.words[0].endswith("[nofloat]"):
+            card.warn(
+                line,
+                f"{_name(line)!r} floats in every fit, as in Combine's asymptotic methods. "
+                "HybridNew's LHC statistic would hold it at its auxiliary measurement for "
+                "[nofloat], so results from toys differ from Combine's.",
+            )
     if not edited:
         require_count(keywords, "kmax", len(card.rows), "constrained nuisance(s)")
     return card
@@ -44,7 +59,7 @@ def _split(text: str) -> tuple[list[Line], Iterator[Line]]:
             header.append(Line(count, words))
             if words[0] == "rate" or (words[0].lower() == "rate" and _numbers_follow(words)):
                 return header, _body(numbered)
-    raise InputError("It has no 'rate' line, so it is not a Combine datacard.")
+    raise InputError("It has no 'rate' line in UTF-8 text, so it is not a Combine datacard.")
 
 
 def _numbers_follow(words: list[str]) -> bool:
@@ -53,7 +68,10 @@ def _numbers_follow(words: list[str]) -> bool:
 
 def _body(numbered: Iterator[tuple[int, str]]) -> Iterator[Line]:
     for count, line in numbered:
-        words = _BRACKETS.sub(lambda text: "".join(text[0].split()), line.partition("#")[0]).split()
+        words = (text := line.partition("#")[0]).split()
+        # Combine refuses a space in a range, except that of a param, which it then ignores.
+        if words[1:2] != ["param"]:
+            words = _BRACKETS.sub(lambda found: "".join(found[0].split()), text).split()
         if len(words) > 1 and not words[0].startswith("--"):
             yield Line(count, words)
 
@@ -90,7 +108,7 @@ def _nuisance(card: Card, line: Line) -> None:
     if line.words[end:] and all(map(_looks_like_an_entry, line.words[end:])):
         card.warn(line, "the entries beyond the last column are ignored, as in Combine.")
     card.tally.add("effects on samples", len(entries))
-    card.rows.append(Row(line, _name(line), kind, arguments, entries))
+    card.add_row(Row(line, _name(line), kind, arguments, entries))
 
 
 def _param(card: Card, line: Line) -> None:
@@ -108,12 +126,15 @@ def _param(card: Card, line: Line) -> None:
     definition = lifted(
         Parameter(centre, centre - 4 * constraint.sigma, centre + 4 * above, constraint)
     )
-    if rest and not rest[0][0].isalpha():  # words describe the row
+    if len(rest) > 1 and any("[" in word for word in rest):
+        card.warn(line, "as in Combine, a range with a space in it or words after it is ignored.")
+    elif len(rest) == 1 and not rest[0][0].isalpha():  # a word describes the row
         low, high = parse_range(rest[0])
-        # Like RooFit, start at the nearest point of a range that excludes the mean.
-        definition = Parameter(min(max(centre, low), high), low, high, constraint)
+        if (clipped := min(max(centre, low), high)) != centre:
+            card.warn(line, f"as in Combine, the mean is moved into the range, to {clipped:g}.")
+        definition = Parameter(clipped, low, high, constraint._replace(observed=clipped))
     validate_parameter(definition)
-    card.rows.append(Row(line, _name(line), "param", definition=definition))
+    card.add_row(Row(line, _name(line), "param", definition=definition))
 
 
 def _free_parameter(words: list[str]) -> Parameter:
@@ -135,16 +156,22 @@ def _rate_param(card: Card, line: Line) -> None:
         )
     name = _name(line)
     channel, process, *rest = line.words[2:]
+    definition: Parameter | Function
     if len(rest) == 2 and not rest[1].startswith("["):
-        card.functions.setdefault(name, Function(rest[0], tuple(rest[1].split(",")), str(line)))
+        definition = Function(rest[0], tuple(rest[1].split(",")), str(line))
     else:
-        card.free.setdefault(name, _free_parameter(rest))
-    channels = _matching("channel", channel, card.channels)
-    processes = set(_matching("process", process, card.processes))
+        definition = _free_parameter(rest)
+    channels = dict.fromkeys(_matching("channel", channel, card.channels))
+    processes = dict.fromkeys(_matching("process", process, card.processes))
+    card.rate_params.append(RateParam(line, name, definition, channels, processes))
     members = (card.channels[channel] for channel in channels)
-    positions = [columns[process] for columns in members for process in columns.keys() & processes]
-    card.tally.add("effects on samples", len(positions))
-    uses = [card.rate_params.setdefault(position, {}) for position in positions]
+    positions = [
+        columns[process] for columns in members for process in columns.keys() & processes.keys()
+    ]
+    card.tally.add("effects on samples", max(len(positions), len(channels), len(processes)))
+    if not positions:
+        card.warn(line, f"{name!r} multiplies nothing: no such process is in such a channel.")
+    uses = [card.scalings.setdefault(position, {}) for position in positions]
     if any(name in times for times in uses):
         card.warn(line, f"{name!r} multiplies a process twice, as it does in Combine.")
     for times in uses:
@@ -161,7 +188,10 @@ def _matching(kind: str, pattern: str, names: Collection[str]) -> list[str]:
 def _ext_arg(card: Card, line: Line) -> None:
     if len(line.words) not in (3, 4):
         raise InputError("Expected 'NAME extArg VALUE', then [LOW,HIGH], [const] or nothing.")
-    card.external[_name(line)] = _free_parameter(line.words[2:])
+    name, definition = _name(line), _free_parameter(line.words[2:])
+    if name in card.external and card.external[name][1] != definition:
+        card.warn(line, f"as in Combine, it replaces the {name!r} of {card.external[name][0]}.")
+    card.external[name] = line, definition
 
 
 def _flat_param(card: Card, line: Line) -> None:

@@ -18,10 +18,11 @@ from muhat.formats.datacard.samples import (
     counted_sample,
     effects_by_column,
     histogram_sample,
+    padded,
 )
-from muhat.formats.datacard.templates import Templates
+from muhat.formats.datacard.templates import Templates, integral
 from muhat.formats.missing_data import with_expected_data
-from muhat.formats.root_files import RootFiles
+from muhat.formats.root_files import Histogram, RootFiles
 from muhat.models.binned.description import Channel, Description, Sample
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.validate import require_bins
@@ -33,7 +34,8 @@ def read(path: PathLike, *, mass: float | None = None, poi_per_signal: bool = Fa
     """`mass` fills $MASS and MH. `poi_per_signal` gives r_<process> in place of one r."""
     if mass is not None and not math.isfinite(mass):
         raise InputError(f"The mass must be finite, not {mass}.")
-    card = parse_card(read_text(path))
+    # A stray byte can only be in a comment or a name. Escaping it keeps different names apart.
+    card = parse_card(read_text(path, errors="backslashreplace"))
     with RootFiles() as files:
         templates = Templates(card, files, Path(path).parent, mass)
         model = BinnedModel(_Assembly(card, templates, mass, poi_per_signal).description())
@@ -51,7 +53,7 @@ class _Assembly:
         self.templates = templates
         self.live = _live_columns(card)
         rows = _effective_rows(card, self.live)
-        self.effects = effects_by_column(rows, card.columns)
+        self.effects = effects_by_column(rows, card)
         self.parameters = CardParameters(card, rows, mass, poi_per_signal)
         self.statistical: list[str] = []
 
@@ -60,6 +62,10 @@ class _Assembly:
         for name in self.card.channels:
             with located(f"channel {name!r}"):
                 channels.append(self.channel(name))
+        longest = self.templates.most_bins
+        channels = [
+            self.padded(each) if each.observed.size < longest else each for each in channels
+        ]
         groups = self.parameters.groups()
         if self.statistical:
             groups.setdefault("autoMCStats", tuple(self.statistical))
@@ -71,12 +77,24 @@ class _Assembly:
             warnings=tuple(dict.fromkeys(self.card.warnings + self.parameters.warnings())),
         )
 
+    def padded(self, channel: Channel) -> Channel:
+        samples = tuple(map(padded, channel.samples))
+        self.card.warnings += [
+            f"As in Combine, the negative bins of {new.name!r} in channel {channel.name!r} are "
+            "floored before it is morphed, only because another channel has more bins."
+            for old, new in zip(channel.samples, samples, strict=True)
+            if new is not old
+        ]
+        return replace(channel, samples=samples)
+
     def channel(self, name: str) -> Channel:
-        samples, edges = [], None
+        samples, edges, counted = [], None, False
         for process, position in self.card.channels[name].items():
             with located(f"process {process!r}"):
                 if position in self.live and (found := self.sample(position)):
-                    sample, edges = found
+                    sample, histogram = found
+                    edges = histogram.edges if histogram else None
+                    counted |= histogram is None
                     samples.append(sample)
         if not samples:
             raise InputError("No process contributes to it.")
@@ -85,7 +103,7 @@ class _Assembly:
             require_bins(f"Process {sample.name!r}", sample.nominal, bins)
         channel = Channel(name, self.observed(name, samples), tuple(samples), edges=edges)
         settings = self.card.bin_statistics.get(name)
-        if settings is None or any(sample.errors is None for sample in samples):
+        if settings is None or counted:
             return channel
         if settings.threshold >= 0:
             self.card.tally.add("effects on single bins", bins * len(samples))
@@ -94,13 +112,13 @@ class _Assembly:
             self.statistical += [f.parameter for s in channel.samples for f in s.bin_factors]
         return replace(channel, floor=FLOOR)
 
-    def sample(self, position: int) -> tuple[Sample, Floats | None] | None:
-        """A column's sample and bin edges; None if its histogram is empty."""
+    def sample(self, position: int) -> tuple[Sample, Histogram | None] | None:
+        """A column's sample and any histogram; None if that is empty."""
         column, effects = self.card.columns[position], self.effects[position]
         statistics = self.card.bin_statistics.get(column.channel)
         histogram = self.templates.nominal(column.channel, column.process)
         if histogram is None:
-            sample, edges = counted_sample(column, effects), None
+            sample = counted_sample(column, effects)
             for row, _, _ in effects.shapes:
                 if not row.kind.endswith("?"):
                     self.card.warn(row.line, "a shape has no effect where events are only counted.")
@@ -112,9 +130,15 @@ class _Assembly:
             return None
         else:
             sample = histogram_sample(column, effects, histogram, self.templates, statistics)
-            edges = histogram.edges
+            if statistics and statistics.threshold >= 0 and histogram.lost_variances:
+                self.card.warnings.append(
+                    f"A histogram of {column.process!r} is weighted but has no Sumw2. "
+                    "As in Combine, autoMCStats takes its contents for its variances."
+                )
         factors, formulas = self.parameters.scalings(position, column)
-        return replace(sample, factors=(*factors, *sample.factors), formulas=tuple(formulas)), edges
+        return replace(
+            sample, factors=(*factors, *sample.factors), formulas=tuple(formulas)
+        ), histogram
 
     def observed(self, channel: str, samples: list[Sample]) -> Floats:
         if not self.card.observations:
@@ -123,7 +147,7 @@ class _Assembly:
         histogram = self.templates.nominal(channel, DATA)
         if histogram is None:
             return np.array([stated])
-        total = histogram.values.sum()
+        total = integral(histogram)
         if stated != FROM_HISTOGRAM and abs(total - stated) > (0.005 * stated or 0.01):
             raise InputError(
                 f"The observation is {stated:g}, but {DATA} holds {total:g}. "
@@ -147,5 +171,6 @@ def _effective_rows(card: Card, live: set[int]) -> list[Row]:
             at: entry for at, entry in row.entries.items() if at in live and entry not in idle
         }
         if entries or row.kind == "param":
-            rows.append(replace(row, entries=entries))
+            # A trG is truncated even for the columns that are removed.
+            rows.append(row if row.kind == "trG" else replace(row, entries=entries))
     return rows

@@ -10,12 +10,13 @@ from muhat.core.errors import InputError, located
 from muhat.formats.datacard.card import (
     FROM_HISTOGRAM,
     BinStatistics,
+    Card,
     Column,
     Entry,
     Row,
     both_sides,
 )
-from muhat.formats.datacard.templates import Templates
+from muhat.formats.datacard.templates import Templates, integral
 from muhat.formats.root_files import Histogram
 from muhat.models.binned.description import Rate, Sample, Shape
 from muhat.models.binned.validate import MAX_YIELD, require_bins
@@ -33,12 +34,13 @@ class Effects:
     sideband: tuple[Row, float] | None = None  # gmN, with its α
 
 
-def effects_by_column(rows: list[Row], columns: list[Column]) -> list[Effects]:
+def effects_by_column(rows: list[Row], card: Card) -> list[Effects]:
+    columns = card.columns
     effects = [Effects() for _ in columns]
     for row in rows:
         if row.is_shape:
             for position, entry in row.entries.items():
-                template_name = row.template_names.get(position, row.name)
+                template_name = card.template_names.get((row.name, position), row.name)
                 effects[position].shapes.append((row, entry, template_name))
         elif row.kind in ("gmN", "gmM"):
             for position, entry in row.entries.items():
@@ -94,10 +96,11 @@ def histogram_sample(
     values = histogram.values
     require_bins("The histogram", values, values.size)
     total = float(values.sum())
-    rate = total if column.rate == FROM_HISTOGRAM else column.rate
-    if rate > 0 and abs(total - rate) > 0.01 * max(1, rate):
+    found = integral(histogram)
+    rate = found if column.rate == FROM_HISTOGRAM else column.rate
+    if rate > 0 and abs(found - rate) > 0.01 * max(1, rate):
         raise InputError(
-            f"The rate is {rate:g}, but the histogram holds {total:g}. Write -1 to use the latter."
+            f"The rate is {rate:g}, but the histogram holds {found:g}. Write -1 to use the latter."
         )
     unit = _unit_yield(rate, effects)
     if statistics:
@@ -111,13 +114,44 @@ def histogram_sample(
         values * scale,
         tuple(effects.factors),
         rates=tuple(effects.rates),
-        errors=np.sqrt(histogram.variances) * scale,
+        errors=_errors(histogram, scale, bool(statistics and statistics.threshold >= 0)),
         floor=FLOOR * (scale if statistics else unit),
         renormalised=not statistics,
     )
     raw = bool(statistics and statistics.raw)
-    sample = _with_shapes(sample, column, effects, templates, scale, raw)
+    sample = _with_shapes(
+        sample, column, effects, templates, integral(histogram, scale), scale, raw
+    )
     return sample if sample.shapes else _settled(sample)
+
+
+def _errors(histogram: Histogram, scale: float, needed: bool) -> Floats | None:
+    """Faulty variances matter only to autoMCStats."""
+    if (known := np.isfinite(histogram.variances)).all():
+        return np.sqrt(histogram.variances) * scale
+    if needed:
+        raise InputError(
+            "autoMCStats needs its variances (Sumw2), but that of bin "
+            f"{known.argmin()} is negative, infinite or NaN."
+        )
+    return None
+
+
+def padded(sample: Sample) -> Sample:
+    """Combine pads a channel to the length of the longest, and then floors its nominal templates.
+
+    The shifts to the varied templates are already fixed by then.
+    """
+    if not (sample.renormalised and not sample.logarithmic and (sample.nominal < 0).any()):
+        return sample
+    assert sample.floor
+    raised = np.maximum(sample.nominal, sample.floor)
+    lift, scale = raised - sample.nominal, float(sample.nominal.sum() / raised.sum())
+    shapes = tuple(
+        shape._replace(down=(shape.down + lift) * scale, up=(shape.up + lift) * scale)
+        for shape in sample.shapes
+    )
+    return replace(sample, nominal=raised * scale, shapes=shapes, floor=sample.floor * scale)
 
 
 def floored_nominal(sample: Sample) -> Floats:
@@ -134,7 +168,13 @@ def _settled(sample: Sample) -> Sample:
 
 
 def _with_shapes(
-    sample: Sample, column: Column, effects: Effects, templates: Templates, scale: float, raw: bool
+    sample: Sample,
+    column: Column,
+    effects: Effects,
+    templates: Templates,
+    nominal_integral: float,
+    scale: float,
+    raw: bool,
 ) -> Sample:
     rates, morphs = list(sample.rates), []
     for row, entry, name in effects.shapes:
@@ -149,13 +189,17 @@ def _with_shapes(
         raise InputError("One process cannot have both shape and shapeN nuisances.")
     smooth = min([1.0, *(strength for _, strength, _ in morphs)])
     shapes = []
+    strengths: dict[str, float] = {}
     for row, strength, name in morphs:
         with located(row.line):
+            if strengths.setdefault(row.name, strength) != strength:
+                raise InputError(f"{row.name!r} has two different entries, which Combine mixes up.")
             sides = [templates.variation(*column[:2], name + side) for side in ("Down", "Up")]
             down, up = (side.values * scale for side in sides)
             if not raw:
-                ratios = [_ratio(side, sample.nominal, name) for side in (down, up)]
-                down, up = down / ratios[0], up / ratios[1]
+                total = float(sample.nominal.sum())
+                down, up = (side / _ratio(side.sum(), total, name) for side in (down, up))
+                ratios = [_ratio(integral(side, scale), nominal_integral, name) for side in sides]
                 if max(abs(ratio - 1) for ratio in ratios) >= 1e-3:
                     low, high = (_power(ratio, strength) for ratio in ratios)
                     rates.append(Rate(row.name, low, high, "combine"))
@@ -167,11 +211,10 @@ def _with_shapes(
     return sample
 
 
-def _ratio(varied: Floats, nominal: Floats, name: str) -> float:
-    totals = float(varied.sum()), float(nominal.sum())
-    if not (0 < totals[0] < MAX_YIELD and totals[1] > 0):
+def _ratio(varied: float, nominal: float, name: str) -> float:
+    if not (0 < varied < MAX_YIELD and nominal > 0):
         raise InputError(f"The templates of {name!r} and the nominal one need positive integrals.")
-    return totals[0] / totals[1]
+    return float(varied / nominal)
 
 
 def _power(ratio: float, strength: float) -> float:

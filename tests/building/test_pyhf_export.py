@@ -4,6 +4,9 @@ import json
 import numpy as np
 import pytest
 from built_models import everything, search, started
+from hypothesis import given
+from hypothesis import strategies as st
+from workspaces import random_workspace
 
 from muhat.core.errors import InputError
 from muhat.formats.load import load
@@ -67,6 +70,41 @@ def test_built_models_are_exact():
     builder.factor("free", samples="signal", per_bin=True)
     assert_same_likelihood(builder.build())
     assert_same_likelihood(edit(builder.build(), fix={"free[0]": 1.2, "jes": 0.4}))
+
+
+def ranges(model):
+    flat = zip(model.parameters.labels, model.parameters.flat, strict=True)
+    return {label: (p.lower, p.upper, p.file_range) for label, p in flat if not p.fixed}
+
+
+@given(st.integers(0, 10**6))
+def test_lifted_ranges_come_back_lifted(seed):
+    model = load(random_workspace(seed))
+    conversion = to_pyhf(model)
+    assert ranges(load(conversion.workspace)) == ranges(model)
+    assert not [warning for warning in conversion.warnings if "floor" not in warning]
+    assert Peer(conversion).config.suggested_bounds()[Peer(conversion).config.poi_index] == [0, 10]
+
+
+def test_written_bounds_come_back_as_written():
+    model = edit(search(), bounds={"jes": (-5, 5), "lumi": (-1, 2)})
+    again = ranges(load(to_pyhf(model).workspace))
+    assert (again["jes"], again["lumi"]) == ((-5, 5, None), (-1, 2, None))
+    assert (again["mu"][:2], again["stat_SR[0]"][1]) == ((0, np.inf), np.inf)
+
+
+def test_the_warnings_say_what_is_lost():
+    builder = started()
+    builder.rate("lumi", error=0.1)
+    assert to_pyhf(builder.build()).warnings == ()
+    builder.shape("jes", down=[9, 4], up=[12, 5], samples="top", channels="SR")
+    assert to_pyhf(builder.build(literal=True)).warnings == ()
+    builder.factor("k", samples="top")
+    builder.parameter("mu", bounds=(0, 1))
+    bound, closed, floors = to_pyhf(builder.build()).warnings
+    assert "lifts the upper bound" in bound and bound.endswith(": mu.")
+    assert closed.startswith("Open bounds") and closed.endswith(": k.")
+    assert "does not floor" in floors and floors.endswith(": top.")
 
 
 def test_moved_constraints_are_exact():

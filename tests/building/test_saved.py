@@ -3,16 +3,18 @@ import json
 from pathlib import Path
 
 import pytest
-from built_models import everything, spelled, started
+from built_models import everything, search, spelled, started
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import muhat
 from muhat.core.errors import InputError
 from muhat.formats.load import load
 from muhat.formats.saved import save
 from muhat.models.binned.conventions import literal
 
 VERSION_1 = Path(__file__).with_name("saved_version_1.json")
+RELEASED = Path(__file__).parent.parent / "data" / "released"  # written by muhat 0.1.0
 
 
 def round_trip(model, path):
@@ -26,6 +28,28 @@ def test_every_field_round_trips(tmp_path):
 
 def test_version_1_always_opens():
     assert spelled(load(VERSION_1).description) == spelled(literal(everything().description))
+
+
+def test_version_1_keeps_its_likelihood_and_its_lifted_bound(tmp_path):
+    """The numbers are those of the version that wrote the file, whose bounds on μ are [0, 1]."""
+    model = load(RELEASED / "saved.json")
+    assert model.yields({"a": -3})["SR"]["background"] == pytest.approx(-7)
+    assert model.nll({"a": -3, "mu": 5}) == pytest.approx(10.172752406797994, rel=1e-12)
+    assert muhat.limit(model, method="cls-asymptotic").observed == pytest.approx(5.6339, rel=1e-3)
+    assert model.parameters.definitions["a"][1:3] == (-5, 5)
+    round_trip(model, tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("literally", [False, True])
+def test_floors_and_lifted_ranges_round_trip(tmp_path, literally):
+    round_trip(load(RELEASED / "workspace.json", literal=literally), tmp_path / "model.json")
+    wanted = load(RELEASED / "workspace.json", literal=True).description
+    assert spelled(load(tmp_path / "model.json", literal=True).description) == spelled(wanted)
+
+
+def test_a_written_bound_on_the_signal_stays_one(tmp_path):
+    save(muhat.edit(search(), bounds={"mu": (0, 0.1)}), tmp_path / "model.json")
+    assert muhat.fit(load(tmp_path / "model.json")).values["mu"] == pytest.approx(0.1)
 
 
 @given(name=st.text(min_size=1), start=st.floats(allow_nan=False, allow_infinity=False))

@@ -72,6 +72,23 @@ def test_empty_and_negative_bins():
     }
 
 
+@pytest.mark.parametrize(
+    ("options", "kind", "unfloored"),
+    [
+        ({}, "negative-variation", 1),
+        ({"floor": 0.0}, "floored", 0),
+        ({"non_negative": False}, "negative-variation", 2),
+    ],
+)
+def test_floors_are_reported_as_the_likelihood_has_them(options, kind, unfloored):
+    shape = Shape("jes", floats(-1, 5), floats(9, 11))
+    model = model_of(Sample("b", floats(4, 8), shapes=(shape,), **options))
+    result = check(model)
+    assert [(found.kind, found.bins) for found in result.findings] == [(kind, (0,))]
+    assert (result.morphed_bins, result.unfloored_bins) == (2, unfloored)
+    assert (model.yields({"jes": -4})["SR"]["b"] < 0).sum() == unfloored
+
+
 def test_a_floored_bin_counts_as_empty_and_a_small_one_does_not():
     assert spots(Sample("b", floats(1e6, 0, 1e-4), floor=1e-9)) == [("empty", None, None, (1,))]
 

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
 from workspaces import EXAMPLE, MU, modifier, random_workspace, sample, workspace
@@ -64,7 +64,22 @@ def test_each_impact_equals_a_plain_fit_with_the_parameter_held():
     assert math.isnan(result["norm_top"].pull) and np.isnan(result["norm_top"].pre_fit).all()
 
 
+@pytest.mark.parametrize(
+    ("bounds", "estimate"), [((0, None), -2), ((0, 1), 0), ((-1, None), -1), ((0.5, None), 0.5)]
+)
+def test_only_a_signal_strength_is_let_below_its_bound(bounds, estimate):
+    builder = muhat.Builder(poi="f")
+    builder.channel("SR", observed=[80], samples={"s": [10], "b": [100]})
+    builder.factor("f", samples="s")
+    builder.rate("x", error=0.05, samples="b")
+    builder.parameter("f", start=0.7, bounds=bounds)
+    result = muhat.impacts(builder.build(), workers=1)
+    assert result.estimate == pytest.approx(estimate, abs=1e-4)
+    assert result.estimate - result.errors[0] >= (bounds[0] if estimate != -2 else -np.inf) - 1e-9
+
+
 @given(st.integers(0, 10**6))
+@example(142993)  # The data do not bound μ from below.
 def test_nasty_models_give_a_ranking_or_a_clear_refusal(seed):
     try:
         result = muhat.impacts(muhat.load(random_workspace(seed, (1, 2, 4))), signal=1, workers=1)

@@ -66,9 +66,11 @@ def load(
         # A joint model's files are loaded one by one.
         given |= {"literal": literal} if module == _YAML[0] else {}
         model: Model = import_module(module).read(path, **given)
-        if literal and isinstance(model, BinnedModel):
-            return binned_model(model.description, literal)
-        return model
+        if not isinstance(model, BinnedModel):
+            return model
+        reading = conventions.literal if literal else conventions.with_non_negative_factors
+        description = reading(model.description)
+        return model if description is model.description else BinnedModel(description)
 
 
 def binned_model(description: Description, literal: bool) -> BinnedModel:

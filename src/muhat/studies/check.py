@@ -11,13 +11,15 @@ from muhat.core.model import Model
 from muhat.core.parameters import Parameter
 from muhat.core.result import UNEXPORTED, Result, Table, number
 from muhat.models.binned.model import BinnedModel
-from muhat.studies.suspects import FEW_EVENTS, Finding, Inspection, multipliers
+from muhat.models.binned.usage import all_samples
+from muhat.studies.suspects import FEW_EVENTS, Finding, Inspection, floored_bins, multipliers
 
 # Each kind of finding, in the order shown, with its heading and why it matters.
 KINDS = {
     "empty": ("Bins without background", "one event there looks like a discovery"),
     "negative": ("Negative yields", "a fit can push the bin's total to zero"),
     "negative-variation": ("Variations below zero", "the sample turns negative within 1σ"),
+    "floored": ("Variations cut off at zero", "the sample vanishes within 1σ, at a kink"),
     "same-sign": ("Same-sign variations", "the likelihood can have two minima"),
     "one-sided": ("One-sided variations", "the fit can move the prediction only one way"),
     "few-simulated": (
@@ -44,12 +46,18 @@ class ChannelSummary:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Check(Result):
-    """`findings` holds every finding, largest first; the tables show the `top` of each kind."""
+    """`findings` holds every finding, largest first; the tables show the `top` of each kind.
+
+    `morphed_bins` counts the bins of the samples that have shape variations. In `unfloored_bins`
+    of those, the sample can turn negative.
+    """
 
     pois: tuple[str, ...]
     parameters: Mapping[str, int]
     channels: tuple[ChannelSummary, ...]
     findings: tuple[Finding, ...]
+    morphed_bins: int
+    unfloored_bins: int
     top: int = field(metadata=UNEXPORTED)
 
     def tables(self) -> list[Table]:
@@ -61,11 +69,13 @@ class Check(Result):
         kinds = ", ".join(f"{count} {kind}" for kind, count in self.parameters.items())
         large = sum(finding.size >= 1 for finding in self.findings)
         found = f"{len(self.findings)}, {large} of size 1 or more (size: events at stake / √total)"
+        floors = f"{self.unfloored_bins} of {self.morphed_bins} morphed yields can turn negative"
         rows: list[tuple[str, ...]] = [
             ("of interest", ", ".join(self.pois) or "none"),
             ("channels", str(len(self.channels))),
             ("bins", str(sum(channel.bins for channel in self.channels))),
             ("parameters", f"{sum(self.parameters.values())}: {kinds}"),
+            ("floors", floors if self.morphed_bins else "no sample is morphed"),
             ("findings", found if self.findings else "none"),
         ]
         return Table("Model", (), rows)
@@ -112,12 +122,15 @@ def check(model: Model, *, top: int = 5) -> Check:
         for channel in description.channels
     ]
     findings = [finding for inspection in inspections for finding in inspection.findings()]
+    floored = [floored_bins(s) for s in all_samples(description.channels) if s.shapes]
     return Check(
         method="check",
         pois=description.pois,
         parameters=MappingProxyType(Counter(map(_role, model.parameters.flat))),
         channels=tuple(map(_summary, inspections)),
         findings=tuple(sorted(findings, key=lambda finding: -finding.size)),
+        morphed_bins=sum(map(len, floored)),
+        unfloored_bins=sum(int((~bins).sum()) for bins in floored),
         top=top,
         warnings=(*model.warnings, *_idle_parameters(model)),
     )

@@ -43,6 +43,12 @@ def multipliers(sample: Sample) -> set[str]:
     return {*sample.factors, *(name for formula in sample.formulas for name in names_in(formula))}
 
 
+def floored_bins(sample: Sample) -> Flags:
+    """The bins in which no variation can turn the template negative."""
+    floors = sample.floors()
+    return np.full(sample.nominal.size, sample.logarithmic) | (floors is not None and floors >= 0)
+
+
 @dataclass(frozen=True)
 class Inspection:
     """A channel with each sample's predicted `yields`, and the names of its `signals`."""
@@ -168,9 +174,12 @@ class Inspection:
         self, sample: Sample, parameter: str, nominal: Floats, shifts: Floats
     ) -> Iterator[Finding]:
         lowest = nominal + shifts.min(axis=0)
-        if (bins := (nominal >= 0) & (lowest < -ROUNDING * nominal)).any():
-            detail = _describe(self._worst(bins, lowest), nominal, shifts)
-            yield self._finding("negative-variation", bins, lowest, detail, sample, parameter)
+        below = (nominal >= 0) & (lowest < -ROUNDING * nominal)
+        held = floored_bins(sample)
+        for kind, bins in (("negative-variation", below & ~held), ("floored", below & held)):
+            if bins.any():
+                detail = _describe(self._worst(bins, lowest), nominal, shifts)
+                yield self._finding(kind, bins, lowest, detail, sample, parameter)
 
     def _noise(
         self, sample: Sample, parameter: str, nominal: Floats, shifts: Floats, errors: Floats

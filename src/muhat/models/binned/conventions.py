@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from muhat.core.parameters import Parameter, lifted
+from muhat.core.parameters import Gaussian, Parameter, lifted
 from muhat.models.binned.description import Description
 from muhat.models.binned.usage import all_samples, with_samples
 
@@ -20,6 +20,18 @@ def without_scan_range(description: Description) -> Description:
     return _with_parameters(description, change)
 
 
+def with_non_negative_factors(description: Description) -> Description:
+    """A Gaussian factor on a sample stops at zero, unless the user wrote its range."""
+    changed = {}
+    for name in {name for sample in all_samples(description.channels) for name in sample.factors}:
+        match factor := description.parameters[name]:
+            case Parameter(start, lower, _, Gaussian(centre), False, (_, _)):
+                if lower < 0 < min(start, centre):
+                    changed[name] = factor._replace(lower=0.0)
+    parameters = {**description.parameters, **changed}
+    return replace(description, parameters=parameters) if changed else description
+
+
 def literal(description: Description) -> Description:
     """Samples may turn negative, and nuisance parameters keep to their format's ranges."""
 
@@ -27,7 +39,6 @@ def literal(description: Description) -> Description:
         if is_strength or parameter.file_range is None:
             return parameter
         lower, upper = parameter.file_range
-        lower, upper = max(lower, parameter.lower), min(upper, parameter.upper)
         return parameter._replace(lower=lower, upper=upper, file_range=None)
 
     signed = with_samples(description, lambda sample: replace(sample, non_negative=False))

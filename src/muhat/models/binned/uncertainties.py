@@ -67,7 +67,9 @@ def rate_effect(
     rate = Rate(name, float(down), float(up), scheme)
     unit = UNIT_PARAMETERS["uniform" if constraint == "uniform" else "gaussian"]
     lower, upper = _non_negative_range(rate)
-    return unit._replace(lower=max(unit.lower, lower), upper=min(unit.upper, upper)), rate
+    ends = unit.file_range and (max(unit.file_range[0], lower), min(unit.file_range[1], upper))
+    lower, upper = max(unit.lower, lower), min(unit.upper, upper)
+    return unit._replace(lower=lower, upper=upper, file_range=ends), rate
 
 
 def _default_scheme(constraint: str, down: float, up: float) -> Scheme:

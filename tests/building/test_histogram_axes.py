@@ -257,3 +257,32 @@ def test_new_data_need_a_known_order():
         muhat.edit(model, observed={"SR": labelled({"b": 1, "a": 2})})
     edited = muhat.edit(model, observed={"SR": integers([3, 4], 0)})
     assert edited.description.channels[0].observed.tolist() == [3, 4]
+
+
+def yaml_channel(tmp_path, histograms, b="h.root:b"):
+    with uproot.recreate(tmp_path / "h.root") as file:
+        for name, histogram in histograms.items():
+            file[name] = histogram
+    text = f"channels:\n  SR: {{observed: h.root:data, samples: {{b: {b}}}}}\n"
+    (tmp_path / "model.yaml").write_text(text + "factors: {name: mu, samples: b}")
+    return muhat.load(tmp_path / "model.yaml").description.channels[0]
+
+
+def test_labels_in_root_files_are_matched(tmp_path):
+    histograms = {"data": labelled({"ee": 1, "em": 0, "mm": 3}), "b": labelled({"mm": 6, "ee": 4})}
+    sample = yaml_channel(tmp_path, histograms, "{histogram: h.root:b, scale: 0.5}").samples[0]
+    assert sample.nominal.tolist() == sample.errors.tolist() == [2, 0, 3]
+    with uproot.open(tmp_path / "h.root") as file:
+        assert channel(file["data"], file["b"]).samples[0].nominal.tolist() == [4, 0, 6]
+
+
+def test_root_files_with_other_axes_or_variances_are_refused(tmp_path):
+    wide = hist.axis.Regular(2, 0, 3)
+    with pytest.raises(InputError, match="line 2: channel 'SR': sample 'b': The bin edges"):
+        yaml_channel(tmp_path, {"data": filled(SQUARE, X, wide), "b": filled(SQUARE, wide, X)})
+    histograms = {"data": labelled({"a": 1, "b": 2}), "b": labelled({"a": 1, "b": 2})}
+    histograms["b"].view().variance = [1, np.nan]
+    with pytest.raises(InputError, match="line 2: channel 'SR': sample 'b': The variance of bin 1"):
+        yaml_channel(tmp_path, histograms)
+    sample = yaml_channel(tmp_path, histograms, "{histogram: h.root:b, errors: [1, 3]}").samples[0]
+    assert sample.errors.tolist() == [1, 3]

@@ -219,6 +219,13 @@ def test_warnings(load, options, message):
     assert message in load(**options).warnings[0]
 
 
+def test_a_faulty_variance_matters_only_to_a_stat_error(load):
+    histograms = HISTOGRAMS | {"sr/top": ([10.0, 5.0, 2.0], [1.0, np.nan, 1.0])}
+    assert load(histograms=histograms).expected({})["sr"] == pytest.approx([11, 7, 5])
+    with pytest.raises(muhat.InputError, match="StatError: The simulation error is nan in bin 1"):
+        load('<StatError Activate="True"/>', histograms=histograms)
+
+
 def test_entities_and_channel_files_are_refused(tmp_path):
     path = tmp_path / "top.xml"
     for text, message in [

@@ -23,7 +23,8 @@ _BLOCK_CELLS = 2000  # more rows at once keep the garbage collector busy
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "-")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_FAULTY = re.compile(r"[-+]?inf(?:inity)?|null|none|#?\S+[!?]|[\d\W]+|\D+\s\d+[.,]\d+")
+_FAULTY = re.compile(r"[-+]?inf(?:inity)?|null|none|#?\S+[!?]|[\d\W]+")
+_WITH_NUMBER = re.compile(r"(?:^|\s)[^\w\s]?\d")  # as in "about 125" and "125GeV"
 _MARK = re.compile("[.,]")
 _OTHER_MARK = {".": ",", ",": "."}
 # The rest are by decimal mark. 1,234 and 1.234 are each a thousand somewhere.
@@ -69,7 +70,8 @@ def _layout(lines: list[str], columns: Sequence[str] | None) -> tuple[int, str, 
             numbers = sum(map(_is_number, cells))
             matched = len(wanted & {name_key(name) for name in named})
             fitting = len(names) == len(cells)
-            heading = numbers > 0 and not all(map(_is_faulty_value, named))
+            measured = len(names) == 1 and _WITH_NUMBER.search(names[0])
+            heading = numbers > 0 and not (measured or all(map(_is_faulty_value, named)))
             rank = (matched, heading, fitting, -i, numbers, separator == ";")
             if named and (best is None or rank > best[0]):
                 best = rank, i, separator, names

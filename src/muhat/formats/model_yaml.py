@@ -5,11 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.files import PathLike, read_text
 from muhat.core.model import Model
+from muhat.formats.root_contents import contents_of
 from muhat.formats.root_files import RootFiles
 from muhat.formats.schema import Record
 from muhat.formats.yaml_schema import (
@@ -21,10 +20,11 @@ from muhat.formats.yaml_schema import (
     at_mass,
 )
 from muhat.formats.yaml_text import YamlDocument
+from muhat.models.binned.axes import Contents
 from muhat.models.binned.builder import Builder
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.size import Tally
-from muhat.models.binned.templates import Template, as_numbers
+from muhat.models.binned.templates import Template, as_contents, as_numbers
 
 MAX_MODELS = 1000
 Reader = Callable[[YamlDocument, Path, float | None], Model]
@@ -137,27 +137,23 @@ class _Templates:
 
     def _single(
         self, entry: TemplateEntry, channel: str, sample: str, mass: float | None, scale: float = 1
-    ) -> Template:
+    ) -> Contents:
         self._require_one_source(entry)
         if entry.masses is not None:
             raise InputError("Templates by mass cannot be nested.")
-        values: Any = entry.values
-        errors: Any = entry.errors
-        edges = None
+        source: Any = entry.values
         if entry.histogram is not None:
             address = at_mass(entry.histogram, mass).replace("$CHANNEL", channel)
             path, _, name = address.replace("$SAMPLE", sample).rpartition(":")
             if not path:
                 raise InputError(f"A histogram is written FILE:NAME, not {entry.histogram!r}.")
             found = self._root_files.histogram(self._folder / path.strip(), name.strip())
-            values, edges = (
-                found.values.reshape([len(axis) - 1 for axis in found.axes]),
-                found.edges,
-            )
-            errors = np.sqrt(found.variances) if errors is None else errors
+            source = contents_of(found)
+        values, errors, axes = as_contents(
+            source if entry.errors is None else Template(source, entry.errors)
+        )
         scale *= entry.scale
-        errors = None if errors is None else np.multiply(errors, abs(scale))
-        return Template(np.multiply(values, scale), errors, edges)
+        return Contents(values * scale, None if errors is None else errors * abs(scale), axes)
 
     @staticmethod
     def _require_one_source(entry: TemplateEntry) -> None:

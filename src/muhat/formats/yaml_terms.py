@@ -13,6 +13,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
 from muhat.core.formula import names_in
 from muhat.core.model import Model
+from muhat.formats.root_contents import contents_of
 from muhat.formats.root_files import RootFiles
 from muhat.formats.schema import Items, Record
 from muhat.formats.table_columns import require_rows
@@ -29,7 +30,6 @@ from muhat.formats.yaml_schema import (
     at_mass,
 )
 from muhat.formats.yaml_text import YamlDocument
-from muhat.models.binned.templates import Template
 from muhat.models.terms.custom import custom
 from muhat.models.terms.functions import Formula
 from muhat.models.terms.least_squares import least_squares
@@ -177,8 +177,7 @@ def _histogram(entry: Any, folder: Path) -> Any:
         return entry
     path, _, name = entry.rpartition(":")
     with RootFiles() as files:
-        found = files.histogram(folder / path.strip(), name.strip())
-    return Template(found.values, np.sqrt(found.variances), found.edges)
+        return contents_of(files.histogram(folder / path.strip(), name.strip()))
 
 
 def _density(file: DensityFile, document: YamlDocument, folder: Path, mass: float | None) -> Any:

@@ -58,8 +58,13 @@ def _in_root_order(histogram: Histogram, like: Histogram) -> Floats:
     return histogram.values.reshape(shape).ravel(order="F")
 
 
-def _yields(histogram: Histogram, like: Histogram) -> Floats:
+def _yields(histogram: Histogram, like: Histogram, measurement: Measurement) -> Floats:
     """ROOT matches yields by their position on the axes, and errors by the bin's number."""
+    if histogram.labels and like.labels and histogram.labels != like.labels:
+        measurement.warnings.append(
+            f"The histograms of channel {measurement.channel!r} differ in their bins' labels. As "
+            "in ROOT, the bins are matched by position."
+        )
     values = _in_root_order(histogram, like)
     for known, edges in zip(like.axes, histogram.axes, strict=True):
         if not np.array_equal(known, edges):
@@ -94,7 +99,7 @@ def read_channel(element: Element, source: Source, measurement: Measurement) -> 
     observed = np.zeros_like(first.values)
     if (data := data_element(element)) is not None:
         with located(place(data)):
-            observed = _yields(source.histogram(data), first)
+            observed = _yields(source.histogram(data), first, measurement)
     return Channel(name, observed, tuple(samples), edges=first.edges)
 
 
@@ -128,9 +133,11 @@ def _with_luminosity(sample: Sample, element: Element, measurement: Measurement)
 
 def _sample(element: Element, source: Source, first: Histogram, measurement: Measurement) -> Sample:
     name, histogram = text(element, "Name"), source.histogram(element)
-    nominal = _yields(histogram, first)
-    errors = np.sqrt(_in_root_order(histogram._replace(values=histogram.variances), first))
-    parts = _Parts(source.within(element), first, measurement, nominal, errors)
+    nominal = _yields(histogram, first, measurement)
+    errors = np.sqrt(histogram.variances).reshape(_shape(first)).ravel(order="F")
+    parts = _Parts(
+        source.within(element), first, measurement, nominal, errors, histogram.lost_variances
+    )
     require_distinct("OverallSys", (each.get("Name", "") for each in element.iter("OverallSys")))
     children = [child for child in element if child.tag != "StatError"]
     for child in (*children, _last(element, "StatError", measurement)):
@@ -146,7 +153,8 @@ def _sample(element: Element, source: Source, first: Histogram, measurement: Mea
     bin_factors = dict.fromkeys(parts.bin_factors)
     effects = parts.factors, parts.formulas, parts.rates, parts.shapes, bin_factors
     sample = Sample(name, nominal, *map(tuple, effects))  # type: ignore[arg-type]
-    return replace(sample, errors=parts.errors, floor=0.0 if parts.shapes else None)
+    known = parts.errors if np.isfinite(parts.errors).all() else None
+    return replace(sample, errors=known, floor=0.0 if parts.shapes else None)
 
 
 @dataclass
@@ -158,6 +166,7 @@ class _Parts:
     measurement: Measurement
     nominal: Floats
     errors: Floats
+    lost_variances: bool
     factors: list[str] = field(default_factory=list)
     formulas: list[str] = field(default_factory=list)
     rates: list[Rate] = field(default_factory=list)
@@ -214,15 +223,23 @@ def _histo_sys(parts: _Parts, element: Element) -> None:
                 "Gaussian constraint. Use Uniform to free it."
             )
     sides = (parts.source.histogram(element, side) for side in ("Low", "High"))
-    down, up = (_yields(side, parts.first) for side in sides)
+    down, up = (_yields(side, parts.first, measurement) for side in sides)
     parts.shapes.append(Shape(measurement.alpha(name), down, up))
 
 
 def _stat_error(parts: _Parts, element: Element) -> None:
-    if flag(element, "Activate"):
-        parts.bin_factors.append(BinFactor(f"gamma_stat_{parts.measurement.channel}"))
-        if element.get("HistoName"):
-            parts.errors = np.abs(parts.bins(element) * parts.nominal)
+    if not flag(element, "Activate"):
+        return
+    channel = parts.measurement.channel
+    parts.bin_factors.append(BinFactor(f"gamma_stat_{channel}"))
+    if element.get("HistoName"):
+        parts.errors = np.abs(parts.bins(element) * parts.nominal)
+    elif parts.lost_variances:
+        parts.measurement.warnings.append(
+            f"Channel {channel!r}, {place(element)}: The histogram is weighted but has no Sumw2. "
+            "As in ROOT, its errors are the square roots of its contents."
+        )
+    require_bins("The simulation error", parts.errors, parts.errors.size)
 
 
 def _shape_sys(parts: _Parts, element: Element) -> None:

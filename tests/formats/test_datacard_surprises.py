@@ -95,6 +95,7 @@ def counting(tmp_path):
         ("k extArg 2;k extArg 3;f rateParam a bkg @0 k", {}, (30, 30), "replaces the 'k'"),
         ("k extArg 3;k rateParam a bkg 2*@0 r", {}, (30, 30), "hides the formula"),
         ("k param 1 0.5;k lnN - 1.5 - -", {}, (10, 30), "keeps its first constraint"),
+        ("k lnU - 1 - -;k rateParam b bkg 1 [0,3]", {}, (10, 0), "is ignored"),
         ("k[nofloat] lnN - 1.5 - -", {"k": 1}, (15, 30), "'k' floats in every fit"),
     ],
 )
@@ -113,6 +114,7 @@ def test_yields_of_surprising_cards(counting, rows, point, background, warning):
         ("k rateParam * bkg 1 [0.9,9];k param 1 0.1", (-math.inf, 9), (0.6, 1.4), "is ignored"),
         ("k rateParam * bkg 1 [0.9,9];k param 1 0.1 [0,2]", (0, 2), (0, 2), "is ignored"),
         ("k param 1 0.1 [0,2] remark", (-math.inf, math.inf), (0.6, 1.4), "words after it"),
+        ("k rateParam * bkg 1 [0,1e30]", (0, math.inf), (0, math.inf), None),
         ("k rateParam * bkg 1.2 [1.2,1.2]", (1.2, 1.2), (1.2, 1.2), None),
     ],
 )
@@ -120,6 +122,15 @@ def test_ranges_that_combine_ignores(counting, rows, default, literal, warning):
     for wanted, model in (default, counting(rows)), (literal, counting(rows, literal=True)):
         assert model.description.parameters["k"][1:3] == pytest.approx(wanted)
         assert_warns(model, warning)
+
+
+def test_observations_above_their_names_follow_the_columns(tmp_path):
+    text = card_text({"b": 30, "a": 12}, COLUMNS)
+    text = text.replace("bin b a\nobservation 30 12", "observation 30 12\nbin b a")
+    (tmp_path / "card.txt").write_text(text)
+    model = muhat.load(tmp_path / "card.txt")
+    assert [(c.name, *c.observed) for c in model.description.channels] == [("a", 30), ("b", 12)]
+    assert_warns(model, "line 5: .*in the order a b")
 
 
 def test_a_removed_column_still_truncates_a_gaussian(counting):
@@ -142,6 +153,8 @@ def test_a_removed_column_still_truncates_a_gaussian(counting):
             "g rateParam a sig @0 r;f rateParam a bkg @0 g;f rateParam b bkg 2*@0 r",
             "line 11 and line 12: 'f' has different formulas",
         ),
+        ("f rateParam a bkg @0*@1 r,r", "line 10: ROOT drops a repeated argument"),
+        ("A param 1 1;nuisance edit freeze A;nuisance edit rename A B", "line 12: .*Freeze it"),
     ],
 )
 def test_what_combine_garbles_is_refused(counting, rows, message):

@@ -92,6 +92,8 @@ def _with_names(function: Function) -> str:
         if position >= len(function.arguments):
             count = len(function.arguments)
             raise InputError(f"The formula uses {match[0]}, but has only {count} argument(s).")
+        if len(set(listed := function.arguments[: position + 1])) < len(listed):
+            raise InputError(f"ROOT drops a repeated argument, and so misreads {match[0]}.")
         return formula.quoted(function.arguments[position])
 
     return _POSITIONAL.sub(name, function.expression.strip("'\""))

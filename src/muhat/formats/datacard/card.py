@@ -8,7 +8,7 @@ from typing import NamedTuple
 from muhat.core.errors import InputError
 from muhat.core.parameters import Parameter
 from muhat.formats.root_formulas import Function
-from muhat.formats.tokens import number
+from muhat.formats.tokens import is_number, number
 from muhat.models.binned.size import Tally
 
 FROM_HISTOGRAM = -1.0  # as a rate or an observation
@@ -155,6 +155,7 @@ def parse_range(text: str) -> tuple[float, float]:
 
 
 def _range_end(text: str) -> float:
-    if text.lower().lstrip("+-") == "inf":
+    # RooFit long took 1e30 for infinity.
+    if text.lower().lstrip("+-") == "inf" or (is_number(text) and abs(float(text)) >= 1e30):
         return -math.inf if text.startswith("-") else math.inf
     return number(text, "Each end of a range")

@@ -195,6 +195,8 @@ def _name_templates(edit: _Edit, row: Row, positions: Iterable[int], old: str, n
 
 def _rename_everywhere(edit: _Edit, old: str, new: str) -> None:
     card = edit.card
+    if old in card.frozen and old != new:
+        raise InputError(f"Combine would not keep {old!r} frozen. Freeze it after the rename.")
     for row in _rows_to_rename(edit, old):
         if row.is_shape or row.kind == "lnN":
             _name_templates(edit, row, row.entries, old, new)
@@ -203,8 +205,6 @@ def _rename_everywhere(edit: _Edit, old: str, new: str) -> None:
         card.renamable.setdefault(new, []).append(row)
         if row.kind == "param" and new != old:
             card.renamed[old] = edit.line, new
-    if old in card.frozen:
-        card.frozen.add(new)
 
 
 def _rename(edit: _Edit, process: str, channel: str, old: str, new: str) -> None:

@@ -39,6 +39,13 @@ def parse_header(lines: dict[str, list[Line]]) -> Card:
             raise InputError(f"{bin_line}: There are two columns for {column}.")
     require_count(lines, "imax", len(channels), "channel(s)")
     card = Card(columns, channels, observations, _shape_sources(lines["shapes"]))
+    for line in lines["bin"] if observed_line else ():
+        if (
+            line.words[1:] != order
+            and sorted(line.words[1:]) == sorted(order)
+            and line is not bin_line
+        ):
+            card.warn(line, f"as in Combine, the observations are in the order {' '.join(order)}.")
     require_count(lines, "jmax", len(card.processes) - 1, "process(es) after the first")
     return card
 

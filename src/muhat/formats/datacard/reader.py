@@ -165,12 +165,17 @@ def _live_columns(card: Card) -> set[int]:
 def _effective_rows(card: Card, live: set[int]) -> list[Row]:
     """The rows that change a yield, with only the entries that do."""
     rows = []
+    scalings = {name for each in card.rate_params for name in (each.name, *each.arguments)}
     for row in card.rows:
         idle = (1.0, (1.0, 1.0)) if row.kind in ("lnN", "lnU") else ()
         entries = {
             at: entry for at, entry in row.entries.items() if at in live and entry not in idle
         }
-        if entries or row.kind == "param":
+        # Combine drops an lnN of 1, but an lnU of 1 or an lnN of 1/1 still defines its name.
+        defines = row.name in scalings and any(
+            at in live and (row.kind, entry) != ("lnN", 1) for at, entry in row.entries.items()
+        )
+        if entries or defines or row.kind == "param":
             # A trG is truncated even for the columns that are removed.
             rows.append(row if row.kind == "trG" else replace(row, entries=entries))
     return rows

@@ -83,6 +83,8 @@ def test_a_block_of_the_wrong_shape_is_refused(store, rows, old):
         opened.put(JOB.name, 0, rows)
     with pytest.raises(muhat.InputError, match="damaged"):
         run(store)
+    with pytest.raises(muhat.InputError, match="damaged"):
+        muhat.merge([store], output=store)
 
 
 def test_a_block_in_anothers_place_is_refused(store):
@@ -139,6 +141,12 @@ def test_a_store_of_format_2_merges_with_a_new_one(released, tmp_path):
     assert (merged.toys, resumed(model, merged.store)[1]) == (2000, 0)
     assert change(merged.store, "PRAGMA user_version") == [(3,)]
     assert released.read_bytes() == (RELEASED / "shard.toys").read_bytes()
+
+
+def test_a_merge_onto_itself_adds_checksums(released):
+    assert muhat.merge([released], output=released).toys == 1000
+    assert change(released, "PRAGMA user_version") == [(3,)]
+    assert resumed(muhat.load(RELEASED / "saved.json"), released)[1] == 1
 
 
 def test_a_store_for_the_literal_reading_asks_for_it(cli, released):

@@ -94,6 +94,9 @@ def _copy(path: Path, merged: Store, holders: dict[tuple[str, int], Path]) -> in
                         "Was a shard run or listed twice?"
                     )
                 if (rows := store.get(*name)) is not None:
+                    # A job's name ends in the size of its blocks. A scan's points have none.
+                    if size := re.search(r"/(\d{1,9})$", str(name[0])):
+                        store.require_shape(name[0], rows, int(size[1]))
                     merged.put(*name, rows)
                     holders[name], toys = path, toys + len(rows)
     return toys

@@ -111,7 +111,7 @@ def test_yields_of_surprising_cards(counting, rows, point, background, warning):
     ("rows", "default", "literal", "warning"),
     [
         ("k rateParam * bkg 1 [0,9];k param 1 0.1", (0, 9), (0.6, 1.4), None),
-        ("k rateParam * bkg 1 [0.9,9];k param 1 0.1", (-math.inf, 9), (0.6, 1.4), "is ignored"),
+        ("k rateParam * bkg 1 [0.9,9];k param 1 0.1", (0, 9), (0.6, 1.4), "is ignored"),
         ("k rateParam * bkg 1 [0.9,9];k param 1 0.1 [0,2]", (0, 2), (0, 2), "is ignored"),
         ("k param 1 0.1 [0,2] remark", (-math.inf, math.inf), (0.6, 1.4), "words after it"),
         ("k rateParam * bkg 1 [0,1e30]", (0, math.inf), (0, math.inf), None),

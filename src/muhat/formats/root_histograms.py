@@ -124,12 +124,13 @@ def _plain_histogram(key: Any) -> Histogram | None:
     binning = _skip(record, x_axis + _PART.size, 2)  # name, style
     bins, low, high = _BINNING.unpack_from(record, binning)
     edges = _array(record, binning + _BINNING.size)
-    zoom = binning + _BINNING.size + 4 + edges.nbytes
-    labels = _skip_text(record, zoom + 11)  # two bins; flags; the time format
+    bits = x_axis + 2 * _PART.size + 6  # a version and an identifier
+    labels = _skip_text(record, binning + _BINNING.size + 4 + edges.nbytes + 11)  # range; time
     contours = _skip(record, x_axis, 3) + 68  # the axes; two shorts and eight sums
     squares = _array(record, sumw2 := contours + 4 + _array(record, contours).nbytes)
     buffer = _skip(record, _skip_text(record, sumw2 + 4 + squares.nbytes), 1)  # option; functions
-    if any(struct.unpack_from(">i", record, at)[0] for at in (zoom, zoom + 4, labels, buffer)):
+    flags, *extras = (struct.unpack_from(">I", record, at)[0] for at in (bits, labels, buffer))
+    if flags & _ZOOMED or any(extras):
         return None
     values = _array(record, _skip(record, base, 1), _PLAIN_TYPES[key.fClassName])
     if values.size != bins + 2 or squares.size not in (0, bins + 2):

@@ -1,4 +1,4 @@
-"""Quoted Monte Carlo errors against the scatter over seeds, and convergence on the corpus.
+"""Quoted Monte Carlo errors against the scatter over seeds, on hard cases and on the corpus.
 
 python validation/bayes_errors.py [--seeds 30] [--only scatter|corpus]
 """
@@ -72,27 +72,26 @@ def scatter(seeds):
     return passed
 
 
-def corpus_models():
+def corpus_loaders():
     for path in sorted((CORPUS / "data" / "histfactory").glob("*.json")):
-        yield path.stem, muhat.load(path)
+        yield path.stem, partial(muhat.load, path)
     for name, entry in json.loads((CORPUS / "reference" / "combine.json").read_text()).items():
-        yield name, muhat.load(CORPUS / "data" / "combine" / name, mass=entry["mass"])
+        yield name, partial(muhat.load, CORPUS / "data" / "combine" / name, mass=entry["mass"])
 
 
-def convergence():
-    print("| model | parameters | median | draws | R-hat | worst R-hat |\n" + "|---" * 6 + "|")
+def corpus(seeds):
+    """Every model must have a default limit, on which all seeds agree within their errors."""
+    print("| model | limit | scatter | quoted | p | literal |\n" + "|---" * 6 + "|")
     passed = True
-    for name, model in corpus_models():
-        try:
-            found = muhat.posterior(model, precision=0.02, seed=1)
-        except muhat.InferenceError as error:
-            passed &= "cutoff-sensitive" in str(error)
-            print(f"| {name} | {len(model.parameters)} | {error} | | | |")
-            continue
-        checks = "quadrature | | "
-        if d := found.diagnostics:
-            checks = f"{d.draws:,} | {d.r_hat:.3f} | {d.worst_r_hat:.3f}"
-        print(f"| {name} | {len(model.parameters)} | {found.median:.4g} | {checks} |", flush=True)
+    for name, load in corpus_loaders():
+        model = load()
+        values, errors = np.transpose([limit(model, seed=seed) for seed in range(seeds)])
+        pulls = np.divide(values - values.mean(), errors, out=0 * values, where=errors > 0)
+        normal = stats.norm.ppf(stats.t.cdf(pulls, 31))
+        passed &= (p := stats.chi2.sf(normal @ normal, seeds - 1)) > LEAST_P
+        spreads = f"{values.std(ddof=1):.2g} | {np.sqrt(np.mean(errors**2)):.2g} | {p:.2g}"
+        literal = "{:.4g} ± {:.2g}".format(*limit(load(literal=True), seed=seeds))
+        print(f"| {name} | {values.mean():.4g} | {spreads} | {literal} |", flush=True)
     return passed
 
 
@@ -101,6 +100,8 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--only", choices=["scatter", "corpus"])
     options = parser.parse_args()
-    studies = {"scatter": partial(scatter, options.seeds), "corpus": convergence}
-    results = [study() for name, study in studies.items() if options.only in (None, name)]
+    studies = {"scatter": scatter, "corpus": corpus}
+    results = [
+        study(options.seeds) for name, study in studies.items() if options.only in (None, name)
+    ]
     sys.exit(0 if all(results) else 1)

@@ -95,6 +95,24 @@ def test_export_to_arviz(posterior, tmp_path):
     assert np.array_equal(read["stat"], posterior.samples("stat"))
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_draws_are_saved_whatever_their_names(tmp_path):
+    arviz = pytest.importorskip("arviz")
+    names = {"e/mu": "e_mu_", "e_mu": "e_mu", "chain": "chain_", "draw": "draw_", ".": "_",
+             "stat_dim_0": "stat_dim_0_", "a\0b": "a_b", "θ [1]": "θ [1]"}  # fmt: skip
+    builder = muhat.Builder()
+    builder.channel("SR", observed=[14, 9], samples={"signal": [2, 5], "top": [10, 4]})
+    builder.factor("mu", samples="signal")
+    builder.bin_by_bin("stat", errors=[1, 0.5], samples="top")
+    for name in names:
+        builder.rate(name, error=0.05, samples="top")
+    found = muhat.posterior(builder.build(), seed=1)
+    found.save_draws(tmp_path / "draws.nc")
+    read = arviz.from_netcdf(tmp_path / "draws.nc").posterior
+    for name, saved in {**names, "stat": "stat"}.items():
+        assert np.array_equal(read[saved], found.samples(name))
+
+
 def test_missing_arviz_says_what_to_install(posterior, monkeypatch):
     monkeypatch.setitem(sys.modules, "arviz", None)
     with pytest.raises(muhat.InputError, match=r"muhat\[arviz\]"):

@@ -13,7 +13,7 @@ from muhat.bayes.hybrid import hybrid_curve
 from muhat.bayes.integrate import Goal, integrate
 from muhat.bayes.marginal import Curve
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import Problem, pose
+from muhat.bayes.problem import Problem, pose, written_bounds
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError
 from muhat.core.model import Model
@@ -94,11 +94,13 @@ def profile_vs_marginal(
     if not 2 <= points <= MAX_POINTS:
         raise InputError(f"points must be from 2 to {MAX_POINTS:,}, not {points}.")
     problem, seed = pose(model, poi), chosen_seed(seed)
+    bounds = written_bounds(problem.model, problem.index)
     chosen = _selected(problem, [profiled] if isinstance(profiled, str) else profiled)
     low, high = _default_range(Guide(problem, far=1.0)) if range is None else range
     if not -math.inf < low < high < math.inf:
         raise InputError(f"The range must be finite and in order, not {(low, high)}.")
-    problem = problem.under(Prior("flat", low, high, problem.prior.shape))
+    flat = Prior("flat", low, high, problem.prior.shape).within(*bounds)
+    problem, low, high = problem.under(flat), flat.lower, flat.upper
     values = np.linspace(low, high, points)
     goal = Goal(partial(_heights, values), precision, 0.9, False, smooth=True, anchors=(low, high))
     integral = integrate(problem, goal, calculation, seed)

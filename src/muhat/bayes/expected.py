@@ -18,6 +18,7 @@ from muhat.bayes.integrate import (
     CutoffSensitive,
     Goal,
     cut,
+    if_precise,
     integrate,
     settled_bulk,
 )
@@ -32,7 +33,7 @@ from muhat.core.records import BAND
 from muhat.ensembles.blocks import Job, Runner
 from muhat.fitting.best import best_fit
 
-DEFAULT_TOYS = 500
+_DEFAULT_TOYS = (500, 1000, 2000, 4000)  # the first that gives a precise band
 _BLOCK = 25
 _INNER_PRECISION = 0.04
 _SHORTEST = 32
@@ -65,6 +66,10 @@ class Outcomes(NamedTuple):
     band_errors: tuple[float, ...]
     seed: int
     notes: tuple[str, ...]
+
+    @property
+    def is_rough(self) -> bool:
+        return any(map(math.isnan, map(if_precise, self.band, self.band_errors)))
 
 
 @dataclass(frozen=True)
@@ -244,9 +249,16 @@ def expected_outcomes(
     with running.runner(problem) as runner:
         task = plan(problem, goal._replace(precision=_INNER_PRECISION), truth, calculation)
         key = (purpose, problem.poi, _fingerprint(problem), str(calculation), float(signal))
-        toys = DEFAULT_TOYS if running.toys is None else running.toys
-        rows = runner.run(Job(key, task, _BLOCK), toys)
-    failed, unbounded = np.isnan(rows[:, 1]), np.isinf(rows[:, 1])
+        counts = _DEFAULT_TOYS if running.toys is None else (running.toys,)
+        for toys in counts:
+            outcomes = _outcomes(runner.run(Job(key, task, _BLOCK), toys), runner.seed, notes)
+            if not outcomes.is_rough:
+                break
+    return outcomes
+
+
+def _outcomes(rows: Floats, seed: int, notes: tuple[str, ...]) -> Outcomes:
+    failed, unbounded, toys = np.isnan(rows[:, 1]), np.isinf(rows[:, 1]), len(rows)
     if failed.mean() > _MAX_FAILED_SHARE or (failed | unbounded).all():
         count = (failed | unbounded).sum()
         raise InferenceError(f"There is no result for {count} of {toys} pseudo-experiments.")
@@ -260,4 +272,4 @@ def expected_outcomes(
     rows = rows[~failed]
     lengths = np.subtract(rows[:, 1], rows[:, 0], out=rows[:, 1].copy(), where=~unbounded[~failed])
     band, errors = band_of(lengths, rows[:, -1])
-    return Outcomes(rows[:, :-1], tuple(band.tolist()), tuple(errors.tolist()), runner.seed, notes)
+    return Outcomes(rows[:, :-1], tuple(band.tolist()), tuple(errors.tolist()), seed, notes)

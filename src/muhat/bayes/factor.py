@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from muhat.bayes.guide import Guide
-from muhat.bayes.integrate import Goal, Integral, integrate
+from muhat.bayes.integrate import WORST_PRECISION, Goal, Integral, integrate
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.priors import Prior
@@ -78,9 +78,8 @@ def _flat_over_peak(integral: Integral, null: float) -> Problem:
     lower = min(
         problem.prior.lower if problem.linear else problem.region.bounds[0, problem.index], null
     )
-    widest = problem.under(
-        Prior("flat", lower, math.inf if problem.linear else max(problem.prior.upper, null))
-    )
+    upper = problem.model.parameters.upper[problem.index] if problem.linear else problem.prior.upper
+    widest = problem.under(Prior("flat", lower, max(float(upper), null)))
     guide = Guide(widest, far=2.0)
     low, high = (
         guide.centre + side * 1.5 * reach for side, reach in zip((-1, 1), guide.reach, strict=True)
@@ -138,9 +137,8 @@ def bayes_factor(
     integral = integrate(problem, goal, calculation, seed)
     (log_value,), (error,) = integral.estimate(summary)
     goal = goal._replace(summary=partial(_log_ratio, null), smooth=True)
-    if _shows_peak(integral, null):
-        peak = replace(integral, marginal=integral.marginal.smoothed())
-    else:
+    peak = replace(integral, marginal=integral.marginal.smoothed())
+    if not _shows_peak(integral, null) or peak.estimate(goal.summary)[1][0] > WORST_PRECISION:
         peak = integrate(_flat_over_peak(integral, null), goal, calculation, seed)
     (log_bound, _, best), (bound_error, *_) = peak.estimate(goal.summary)
     value, bound = _exponential(log_value), _exponential(log_bound)

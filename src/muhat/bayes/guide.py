@@ -20,7 +20,9 @@ from muhat.kernels.sampler import factorise_metric
 # An empty bin then has the stiffness of its Poisson term, e^(−ν), over the wall at ν = 0.
 _ONE_EVENT = 1.0
 _FALLEN, _NEGLIGIBLE = 2.0, 25.0  # in ln L′ and in the logarithm of the posterior's mass
-_MAX_STEPS, _MAX_FLAT_STEPS = 120, 40
+_LEFT_BY_FIT = 1e-4  # a squared slope over its curvature
+_MAX_STEPS, _MAX_FLAT_STEPS = 120, 32  # on a longer level, rounding would fake a fall
+_PAST_FLOOR = 0.02  # of each pull
 _MAX_PROBED, _PROBED_ERRORS = 60, 1e3
 
 
@@ -56,7 +58,8 @@ class Guide:
 
     def log_at(self, position: float) -> float:
         try:
-            return max(self._laplace(self.point_at(position)), LOG_ZERO)
+            point = self.point_at(position)
+            return max(float(np.logaddexp(self._laplace(point), self._plateau(point))), LOG_ZERO)
         except InferenceError:
             return LOG_ZERO
 
@@ -68,8 +71,12 @@ class Guide:
         held = ~problem.region.fixing(problem.index).free
         metric = problem.model.metric_at(point.x, problem.data, _ONE_EVENT)
         lower, upper = self.profile.region.bounds
+        # A slope against a bound or wall narrows the integral. What a fit merely leaves does not.
+        stiffness = np.maximum(metric.diagonal, 0)
+        stiffness[metric.shared] += metric.jacobian**2 @ metric.weight
+        slopes = np.where(point.gradient**2 > _LEFT_BY_FIT * stiffness, point.gradient, 0)
         metric.diagonal[:] = (
-            np.maximum(metric.diagonal, 0) + point.gradient**2 + 6 / (upper - lower + held) ** 2
+            np.maximum(metric.diagonal, 0) + slopes**2 + 6 / (upper - lower + held) ** 2
         )
         volume = -0.5 * factorise_metric(metric, held, self._factors)
         # A prior may vanish or diverge at the bound where the fit ends, so look just inside.
@@ -77,6 +84,39 @@ class Guide:
         inside = np.where(point.x <= lower, lower + inset, point.x)
         inside = np.where(point.x >= upper, upper - inset, inside)
         return float(volume - point.value + problem.log_factors(inside[None])[0])
+
+    def _plateau(self, point: Minimum) -> float:
+        """The part of ln L′ from beyond a floor at which the signal has vanished.
+
+        The profile stops at that floor, so Laplace's approximation does not see past it.
+        """
+        problem, model, parameters = self.problem, self.problem.model, self.problem.model.parameters
+        if not problem.linear or point.x[problem.index] <= self.centre:
+            return -math.inf
+        step = _PAST_FLOOR * np.nan_to_num(parameters.pulls(point.x) * parameters.widths)
+        lower, upper = problem.region.bounds
+        step *= np.where((point.x + step > lower) & (point.x + step < upper), 1, -1)
+        points = np.array([point.x, *[point.x + step * problem.region.free] * 2])
+        points[:2, problem.index] = 0
+        at_floor, without, with_signal = model.evaluate_each(points, problem.data[None])[0]
+        if not without == with_signal < math.inf:
+            return -math.inf
+        background = self.point_at(0.0)
+        beyond = math.erfc(math.sqrt(max(at_floor - background.value, 0))) / 2
+        return self._laplace(background) + math.log(beyond) if beyond else -math.inf
+
+    def culprits(self, position: float) -> list[str]:
+        """The nuisance parameters whose moves make up for so large a signal, the chief first."""
+        problem, nuisances = self.problem, self.problem.nuisances
+        if not nuisances or self.log_at(position) == LOG_ZERO:
+            return []
+        far = self.point_at(position)
+        points = np.tile(far.x, (len(nuisances), 1))
+        points[np.arange(len(nuisances)), nuisances] = self.fit.minimum.x[nuisances]
+        rises = problem.model.evaluate_each(points, problem.data[None])[0] - far.value
+        rises[np.abs(problem.model.parameters.pulls(far.x)[nuisances]) < 1] = 0
+        chief = [i for i in np.argsort(-rises)[:3] if rises[i] >= max(0.1 * rises.max(), 1)]
+        return [problem.model.parameters.labels[nuisances[i]] for i in chief]
 
     def _mirror_modes(self) -> list[Floats]:
         """Other minima along the parameter itself, such as a coupling's other sign."""

@@ -20,6 +20,8 @@ from muhat.models.binned.model import BinnedModel
 QUADRATURE, SAMPLER = "quadrature", "sampler"
 # A result is cutoff-sensitive if it moves this much between cutoffs at these multiples of a limit.
 TOLERATED_SHIFT, NEAR_CUTOFF, FAR_CUTOFF = 0.01, 10.0, 1000.0
+_MAX_SETTLINGS = 8  # a bulk that still grows with its cutoff by then has no end
+WORST_PRECISION = 0.1  # no figure is given with a larger relative Monte Carlo error
 # Laplace's approximation to a tail is trusted to within this factor.
 _LAPLACE_DOUBT = 4.0
 # Quadrature's budget: bins × evaluations for a binned model, and evaluations for any other.
@@ -73,6 +75,11 @@ class Integral:
         return self.marginal.estimate(self.prior, summary)
 
 
+def if_precise(value: float, error: float) -> float:
+    """NaN, which tables show as a dash, in place of a figure with too large an error."""
+    return math.nan if error > WORST_PRECISION * value else value
+
+
 def cut(prior: Prior, bulk: tuple[float, float, float], factor: float) -> Prior:
     """An improper prior, cut at a multiple of the distance from its origin to the bulk's end."""
     if prior.proper:
@@ -90,19 +97,30 @@ def settled_bulk(
     marginal: Marginal, prior: Prior, bulk: tuple[float, float, float], level: float
 ) -> tuple[float, float, float]:
     """The bulk under the near cutoff, which in turn depends on it."""
-    for _ in range(0 if prior.proper else 3):
+    for _ in range(0 if prior.proper else _MAX_SETTLINGS):
         density = replace(marginal, cells=500).curve(cut(prior, bulk, NEAR_CUTOFF)).density
-        bulk = density.quantile(1 - level), density.quantile(0.5), density.quantile(level)
+        low, centre, high = density.quantiles([1 - level, 0.5, level]).tolist()
+        before, bulk = bulk, (low, centre, high)
+        if abs((high - low) / (before[2] - before[0]) - 1) < TOLERATED_SHIFT:
+            break
     return bulk
 
 
-def _sensitive(problem: Problem, detail: str, guess: float) -> CutoffSensitive:
-    upper = float(f"{5 * guess:.1g}")
-    lower = problem.prior.lower if math.isfinite(problem.prior.lower) else -upper
+def _sensitive(guide: Guide, detail: str) -> CutoffSensitive:
+    problem, prior = guide.problem, guide.problem.prior
+    span = abs(guide.centre) + max([4 * guide.scale, *filter(math.isfinite, guide.reach)])
+    ends = {-1: prior.lower, 1: prior.upper}
+    lower, upper = (
+        end if math.isfinite(end) else float(f"{side * 5 * span:.1g}") for side, end in ends.items()
+    )
+    far = max((s * FAR_CUTOFF * span for s in ends if math.isinf(ends[s])), key=guide.log_at)
+    cause = f"the data do not rule out huge values of {problem.poi}"
+    if names := guide.culprits(far):
+        cause = f"{', '.join(map(repr, names))} can remove or absorb the signal"
     return CutoffSensitive(
-        f"Under the prior {problem.prior.name!r} the result for {problem.poi} is cutoff-sensitive: "
-        f"{detail}, because the nuisance parameters can remove or absorb the signal. Give a proper "
-        f"prior, such as prior='uniform:{lower:g}:{upper:g}' (--prior), and quote it. "
+        f"Under the prior {prior.name!r} the result for {problem.poi} is cutoff-sensitive: "
+        f"{detail}, because {cause}. Give a proper prior, such as "
+        f"prior='uniform:{lower:g}:{upper:g}' (--prior), and quote it. "
         "prior_sensitivity shows the dependence."
     )
 
@@ -114,7 +132,9 @@ def _cut_safely(
     problem = guide.problem
     if problem.prior.proper:
         return problem.prior
-    bulk = settled_bulk(marginal, problem.prior, guide.bulk(marginal, goal.level), goal.level)
+    bulk = guide.bulk(marginal, goal.level)
+    marginal = marginal.extrapolated(problem.prior, bulk[1])
+    bulk = settled_bulk(marginal, problem.prior, bulk, goal.level)
     near, far = (cut(problem.prior, bulk, factor) for factor in (NEAR_CUTOFF, FAR_CUTOFF))
     first, last = (np.asarray(goal.summary(marginal.curve(prior))) for prior in (near, far))
     if (shift := np.abs(last - first)[:2].max() / goal.yardstick(first)) > tolerated:
@@ -122,7 +142,7 @@ def _cut_safely(
         detail = (
             f"it grows {amount} between cutoffs of {NEAR_CUTOFF:g} and {FAR_CUTOFF:,g} times it"
         )
-        raise _sensitive(problem, detail, guide.bulk(marginal, goal.level)[2])
+        raise _sensitive(guide, detail)
     return far
 
 
@@ -131,14 +151,14 @@ def survey(problem: Problem) -> Guide:
     ends = problem.prior.lower, problem.prior.upper
     endless = [math.isinf(end) and math.isinf(r) for end, r in zip(ends, guide.reach, strict=True)]
     if any(endless) and not problem.prior.proper:
-        guess = abs(guide.centre) + 4 * guide.scale
-        raise _sensitive(problem, "the likelihood does not fall", guess)
+        raise _sensitive(guide, "the likelihood does not fall")
     return guide
 
 
 def integrate(problem: Problem, goal: Goal, calculation: str | None, seed: int) -> Integral:
     """By quadrature if that is quick, unless `calculation` says otherwise."""
     require_precision(goal.precision)
+    goal = goal._replace(precision=min(goal.precision, WORST_PRECISION))
     if calculation is not None:
         require_choice("calculation", calculation, (QUADRATURE, SAMPLER))
     count = len(problem.nuisances)

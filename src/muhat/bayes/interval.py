@@ -6,7 +6,7 @@ from functools import partial
 
 from muhat.bayes.density import Density, Segments
 from muhat.bayes.expected import Running
-from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal
+from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal, if_precise
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.problem import NamedPriors, pose
@@ -43,7 +43,8 @@ class BayesianInterval(Interval, BayesianResult):
         if self.expected is None:
             return super().tables()
         title = f"Expected uncertainty (half the interval) at {self.poi} = {self.signal:g}"
-        return [*super().tables(), Table(title, BAND_HEADER, [band_cells(self.expected)])]
+        band = tuple(map(if_precise, self.expected, self.expected_errors or ()))
+        return [*super().tables(), Table(title, BAND_HEADER, [band_cells(band)])]
 
 
 def _segments(density: Density, cl: float, central: bool) -> Segments:

@@ -1,11 +1,11 @@
 """Bayesian upper limits."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from muhat.bayes.expected import Running
-from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal
+from muhat.bayes.integrate import QUADRATURE, SAMPLER, Goal, if_precise
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.problem import NamedPriors, pose
@@ -14,7 +14,7 @@ from muhat.core.arrays import Floats
 from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.core.records import Limit
-from muhat.core.result import UNEXPORTED
+from muhat.core.result import UNEXPORTED, Table
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -24,6 +24,10 @@ class BayesianLimit(Limit, BayesianResult):
     signal: float | None = None
     expected_errors: tuple[float, ...] | None = None
     toy_limits: Floats | None = field(default=None, metadata=UNEXPORTED)
+
+    def tables(self) -> list[Table]:
+        band = self.expected and tuple(map(if_precise, self.expected, self.expected_errors or ()))
+        return Limit.tables(replace(self, expected=band))
 
     def basis(self) -> str:
         toys = "" if self.toy_limits is None else f", {len(self.toy_limits):,} pseudo-experiments"

@@ -138,6 +138,20 @@ class Marginal:
         rows = np.hstack([self.rows()[:, own], other.rows()[:, new] + shifts[:, None]])[:, order]
         return replace(self, nodes=nodes[order], logs=rows[0], replicas=rows[1:])
 
+    def extrapolated(self, prior: Prior, centre: float) -> "Marginal":
+        """Continued as a power of the distance from `centre`, wherever the prior has no end.
+
+        Otherwise cutoffs beyond the last node would all agree, however heavy the tail.
+        """
+        nodes, logs, steps = [self.nodes], [self.logs], np.arange(1, 100)
+        for last, end in ((0, prior.lower), (-1, prior.upper)):
+            if math.isinf(end) and (reach := self.nodes[last] - centre):
+                fall = np.interp(centre + reach / 2, self.nodes, self.logs) - self.logs[last]
+                nodes.append(centre + reach * 2.0**steps)
+                logs.append(np.maximum(self.logs[last] - max(fall, 0) * steps, LOG_ZERO))
+        places, order = np.unique(np.concatenate(nodes), return_index=True)
+        return Marginal(places, np.concatenate(logs)[order], cells=self.cells)
+
     def rows(self) -> Floats:
         """The logs, and then the replicas."""
         return np.array([self.logs, *self.replicas])

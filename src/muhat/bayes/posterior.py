@@ -1,6 +1,7 @@
 """The posterior of all parameters."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from muhat.bayes.density import Density, Segments
 from muhat.bayes.grids import stretched
-from muhat.bayes.integrate import integrate
+from muhat.bayes.integrate import FAR_CUTOFF, TOLERATED_SHIFT, Integral, cut, integrate
 from muhat.bayes.interval import interval_goal
 from muhat.bayes.marginal import Cells, conditional_curves, marginal_from
 from muhat.bayes.predictive import PosteriorPredictive, predictive
@@ -31,6 +32,7 @@ from muhat.models.constraints import prior_quantiles
 _PRIOR_QUANTILES = 2000
 _CURVE_POINTS, _SHOWN_POINTS, _SHOWN_NUISANCES = 101, 21, 15
 _AVERAGED_DRAWS, _PREDICTED_DRAWS, _BATCHES = 2048, 4096, 16
+_FORBIDDEN = re.compile(r"[/\x00-\x1f\x7f]|^[^\w\x80-\U0010ffff]| $")  # in NetCDF's names
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Posterior(BayesianResult):
     """`segments` is the shortest interval of credibility `cl`, and `mc_error` that of its ends.
 
     `heights` is the density at `values`. `draws` is an array of (chain, draw, parameter).
+    `mean` and `sd` are NaN if the tail is too heavy for them to exist.
     """
 
     cl: float
@@ -151,15 +154,17 @@ class Posterior(BayesianResult):
         return predictive(self.problem.model, self._points(_PREDICTED_DRAWS), generator, self.seed)
 
     def to_arviz(self) -> Any:
-        """The draws of the parameters that are not fixed, for ArviZ's plots and diagnostics."""
+        """The draws of the parameters that are not fixed, for ArviZ's plots and diagnostics.
+
+        Names that NetCDF or ArviZ cannot hold are changed: "e/mu" becomes "e_mu".
+        """
         try:
             import arviz
         except ImportError:
             raise missing_extra("Export to ArviZ", "arviz") from None
         parameters, free = self.problem.model.parameters, self.problem.region.free
-        draws = {
-            name: self.samples(name) for name in parameters if free[parameters.where(name)].any()
-        }
+        names = [name for name in parameters if free[parameters.where(name)].any()]
+        draws = {new: self.samples(name) for name, new in _netcdf_names(names).items()}
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(posterior=draws)
         return arviz.from_dict({"posterior": draws})
@@ -178,6 +183,17 @@ class Posterior(BayesianResult):
     def _points(self, most: int) -> Floats:
         points = self.draws.reshape(-1, self.draws.shape[2])
         return points[:: math.ceil(len(points) / most)]
+
+
+def _netcdf_names(names: list[str]) -> dict[str, str]:
+    """Each name, or a distinct one that NetCDF allows and that no dimension has."""
+    allowed = {name: _FORBIDDEN.sub("_", name) for name in names}
+    taken = {"chain", "draw", *(f"{name}_dim_0" for name in allowed.values())}
+    for name in sorted(names, key=lambda name: allowed[name] != name):
+        while allowed[name] in taken:
+            allowed[name] += "_"
+        taken |= {allowed[name], f"{allowed[name]}_dim_0"}
+    return allowed
 
 
 def _mean_and_sd(mean: float, sd: float) -> str:
@@ -215,6 +231,17 @@ def _moments(problem: Problem, draws: Floats) -> dict[str, Moments]:
     return moments
 
 
+def _settled_moments(integral: Integral) -> tuple[float, float]:
+    """The mean and sd. Either is NaN if it still moves with the cutoff of an improper prior."""
+    far, guide = integral.curve().density, integral.guide
+    bulk = far.quantile(0.05), far.quantile(0.5), far.quantile(0.95)
+    nearer = integral.marginal.curve(cut(guide.problem.prior, bulk, FAR_CUTOFF / 10)).density
+    moments = np.array([far.mean(), far.sd()])
+    shifts = np.abs(moments - [nearer.mean(), nearer.sd()])
+    mean, sd = np.where(shifts > TOLERATED_SHIFT * nearer.sd(), math.nan, moments).tolist()
+    return mean, sd
+
+
 def posterior(
     model: Model,
     *,
@@ -249,10 +276,14 @@ def posterior(
         )
     if model.weighted and problem.region.free.sum() > 1:
         notes += (f"Event weights are corrected for along {problem.poi} only, not for the others.",)
+    mean, sd = _settled_moments(integral)
+    if math.isnan(sd):
+        lacking = "mean and sd" if math.isnan(mean) else "sd"
+        notes += (f"The tail of {problem.poi} is too heavy to have a definite {lacking}.",)
     values = np.linspace(density.quantile(1e-4), density.quantile(0.999), _CURVE_POINTS)
     return Posterior(
-        cl=cl, mode=density.mode(), median=density.quantile(0.5), mean=density.mean(),
-        sd=density.sd(), segments=density.shortest(cl),
+        cl=cl, mode=density.mode(), median=density.quantile(0.5), mean=mean, sd=sd,
+        segments=density.shortest(cl),
         mc_error=float(integral.estimate(goal.summary)[1][:2].max()),
         values=values, heights=density.pdf(values), nuisances=_moments(problem, draws),
         draws=draws, problem=problem, **common_fields(integral, seed, notes),

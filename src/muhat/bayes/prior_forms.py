@@ -13,6 +13,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, unknown
 
 PriorLike = Any
+Range = tuple[float, float]
 
 _POWERS = {"flat": 0.0, "uniform": 0.0, "sqrt": -0.5, "log": -1.0}
 _USAGE = {
@@ -119,13 +120,13 @@ def _as_prior(prior: PriorLike) -> Prior:
     )
 
 
-def prior_for(written: PriorLike, bounds: tuple[float, float], least: float = -math.inf) -> Prior:
-    """The prior of a parameter, whose bounds apply where the prior has no end of its own."""
+def prior_for(written: PriorLike, default: Range, bounds: Range = (-math.inf, math.inf)) -> Prior:
+    """A prior within `bounds`. The `default` range applies where it has no end of its own."""
     prior = _as_prior(written)
     lower, upper = (
-        end if prior.stated or math.isfinite(end) else bound
-        for end, bound in zip((prior.lower, prior.upper), bounds, strict=True)
+        end if prior.stated or math.isfinite(end) else usual
+        for end, usual in zip((prior.lower, prior.upper), default, strict=True)
     )
-    cut = prior.within(max(lower, least), upper)
+    cut = prior.within(max(lower, bounds[0]), min(upper, bounds[1]))
     power_law = isinstance(written, str | None) and not prior.landmarks
     return cut if power_law or (cut == prior and prior.landmarks) else cut.surveyed()

@@ -56,7 +56,7 @@ class Prior:
         """The same density, cut to a range."""
         lower, upper = max(self.lower, lower), min(self.upper, upper)
         if not lower < upper:
-            raise InputError(f"The prior {self.name!r} has no weight in the allowed range.")
+            raise InputError(f"The prior {self.name!r} has no weight within the bounds.")
         return replace(self, lower=float(lower), upper=float(upper))
 
     def times(self, shape: Shape) -> "Prior":

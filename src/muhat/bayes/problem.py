@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from muhat.bayes.prior_forms import PriorLike, prior_for
+from muhat.bayes.prior_forms import PriorLike, Range, prior_for
 from muhat.bayes.priors import Prior, power_shape
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
@@ -15,6 +15,8 @@ from muhat.core.model import Model, Region
 from muhat.core.parameters import Constraint, Gaussian, Parameter, Poisson
 from muhat.fitting.best import calibrated_for, poi_index
 from muhat.models.binned.model import BinnedModel
+from muhat.models.terms.joint import BinnedTerm
+from muhat.models.terms.model import TermModel
 
 NamedPriors = Mapping[str, PriorLike] | None
 
@@ -87,14 +89,20 @@ def pose(
             label = model.parameters.labels[index]
             raise InputError(f"{label!r} is given two priors. Keep one.")
         prior = written.pop(index)
-    own = prior_for(prior, _default_range(model, index), least)
+    lower, upper = written_bounds(model, index)
+    if not max(lower, least) < upper:
+        label, above = model.parameters.labels[index], f" above {least:g}" * (lower < upper)
+        raise InputError(f"The bounds [{lower:g}, {upper:g}] leave {label!r} no range{above}.")
+    own = prior_for(prior, _default_range(model, index), (max(lower, least), upper))
     chosen = {}
     for p, text in written.items():
         with located(model.parameters.labels[p]):
-            chosen[p] = prior_for(text, (region.bounds[0, p], region.bounds[1, p]))
+            chosen[p] = prior_for(text, _range(model, p), written_bounds(model, p))
+    for p in _idle(model, index):
+        region = region.fixing(p)
     stand_ins = {p: _stand_in(one) for p, one in chosen.items()}
     if prior is not None and model.parameters.flat[index].constraint is not None:
-        stand_ins[index] = Parameter(model.parameters.start[index])
+        stand_ins[index] = model.parameters.flat[index]._replace(constraint=None)
     model = _with_parameters(model, stand_ins)
     for p, one in chosen.items():
         region = region.allowing(p, one.lower, one.upper)
@@ -126,14 +134,39 @@ def _by_position(model: Model, priors: NamedPriors) -> dict[int, PriorLike]:
 
 
 def only_scales(model: Model, index: int) -> bool:
-    return isinstance(model, BinnedModel) and model.layout.only_scales(index)
+    """Whether a parameter is a free factor on binned yields, whatever other terms there are."""
+    if not isinstance(model, TermModel):
+        return isinstance(model, BinnedModel) and model.layout.only_scales(index)
+    return model.parameters.flat[index].constraint is None and all(
+        isinstance(term, BinnedTerm) and only_scales(term.model, place)
+        for term, places in zip(model.terms, model.places, strict=True)
+        for place in np.flatnonzero(places == index).tolist()
+    )
 
 
-def _default_range(model: Model, index: int) -> tuple[float, float]:
-    """A signal strength runs from zero up, whatever range its file gives to fits."""
-    lower, upper = model.region().bounds[:, index].tolist()
+def _range(model: Model, index: int) -> Range:
+    parameter = model.parameters.flat[index]
+    return parameter.lower, parameter.upper
+
+
+def written_bounds(model: Model, index: int) -> Range:
+    """What no prior may pass. A factor for which none are written has the range [0, ∞)."""
+    bounds = _range(model, index)
+    return (-math.inf, math.inf) if bounds == (0, math.inf) else bounds
+
+
+def _default_range(model: Model, index: int) -> Range:
+    """A signal strength runs from zero up, even if fits may take it below."""
+    lower, upper = _range(model, index)
     strength = model.parameters.labels[index] in model.pois and only_scales(model, index)
-    return (0.0, math.inf) if strength else (lower, upper)
+    return (0.0 if strength and lower < 0 < upper else lower), upper
+
+
+def _idle(model: Model, index: int) -> list[int]:
+    """Free parameters on which nothing depends, such as the factor of an empty bin."""
+    loose = model.region().fixing(index).free & np.isnan(model.parameters.widths)
+    unbounded = np.isinf(model.parameters.upper - model.parameters.lower)
+    return [p for p in np.flatnonzero(loose & unbounded).tolist() if not model.affected_by(p)]
 
 
 def _stand_in(prior: Prior) -> Parameter:

@@ -4,15 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from muhat.bayes.density import Density
 from muhat.bayes.diagnostics import Diagnostics
 from muhat.bayes.expected import Outcomes, Running, expected_outcomes
-from muhat.bayes.integrate import Goal, Integral, integrate
+from muhat.bayes.guide import Guide
+from muhat.bayes.integrate import WORST_PRECISION, Goal, Integral, integrate
+from muhat.bayes.marginal import LOG_ZERO
+from muhat.bayes.modes import rough_widths
 from muhat.bayes.problem import Problem
+from muhat.core.parameters import Uniform
 from muhat.core.result import UNEXPORTED, Result
 from muhat.ensembles.seeds import chosen_seed
 
 _CUT_OFF = 0.02  # the density at the prior's end, times the posterior's width
+_ZERO = 1e-9  # formats keep factors positive with a tiny bound
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -33,16 +40,46 @@ class BayesianResult(Result):
         return f"prior {self.prior}{others}, {work}"
 
 
+def _ends_reached(problem: Problem, density: Density) -> tuple[str, ...]:
+    """Notes on where the posterior is cut off, other than at zero."""
+    spread, notes = density.quantile(0.95) - density.quantile(0.05), []
+    own = problem.model.parameters.flat[problem.index]
+    for end, bound in ((problem.prior.lower, own.lower), (problem.prior.upper, own.upper)):
+        if abs(end) > _ZERO * spread and density.pdf(end) * spread > _CUT_OFF:
+            place = f"at {problem.poi}'s bound of" if end == bound else "where the prior ends, at"
+            notes.append(
+                f"The posterior has not died away {place} {end:g}, so the result depends on that "
+                "choice."
+            )
+    return tuple(notes)
+
+
+def _bounds_reached(guide: Guide, density: Density) -> tuple[str, ...]:
+    """A note on the nuisance parameters that a bound holds back, other than one at zero."""
+    problem, parameters = guide.problem, guide.problem.model.parameters
+    bounds, ends = np.array([parameters.lower, parameters.upper]), density.quantiles([0.05, 0.95])
+    bounded = np.isfinite(bounds) & (np.abs(bounds) > _ZERO) & (bounds == problem.region.bounds)
+    bounded &= problem.region.fixing(problem.index).free
+    bounded &= [not isinstance(parameter.constraint, Uniform) for parameter in parameters.flat]
+    if not bounded.any():
+        return ()
+    fits = [guide.point_at(end).x for end in ends.tolist() if guide.log_at(end) > LOG_ZERO]
+    gaps = np.abs(np.array([guide.fit.minimum.x, *fits])[:, None] - bounds).min(axis=0)
+    near = bounded & (gaps < rough_widths(problem.model, problem.region, guide.fit))
+    names = [
+        f"{parameters.labels[p]} at {' and '.join(f'{end:g}' for end in bounds[near[:, p], p])}"
+        for p in np.flatnonzero(near.any(axis=0)).tolist()
+        if problem.model.affected_by(p)
+    ]
+    listed = ", ".join(names[:6]) + "…" * (len(names) > 6)
+    return (f"The result rests on bounds, which cut the posterior of {listed}.",) * bool(names)
+
+
 def common_fields(
     integral: Integral, seed: int | None, notes: tuple[str, ...] = (), *, edge: bool = True
 ) -> dict[str, Any]:
     problem, density = integral.guide.problem, integral.curve().density
-    upper, spread = problem.prior.upper, density.quantile(0.95) - density.quantile(0.05)
-    if edge and problem.linear and density.pdf(upper) * spread > _CUT_OFF:
-        notes += (
-            f"The posterior has not died away where the prior ends, at {upper:g}, so the "
-            "result depends on that choice.",
-        )
+    notes += _ends_reached(problem, density) * edge + _bounds_reached(integral.guide, density)
     return {
         "method": "bayes",
         "poi": problem.poi,
@@ -73,5 +110,10 @@ def observed_and_expected(
             problem, goal, purpose, signal, fitted_at or 0.0, calculation, running
         )
     seed, notes = (outcomes.seed, outcomes.notes) if outcomes else (chosen_seed(running.seed), ())
+    if outcomes and outcomes.is_rough:
+        notes += (
+            f"Edges of the expected band with an error over {WORST_PRECISION:.0%} are not shown. "
+            "Use more toys.",
+        )
     integral = integrate(problem, goal, calculation, seed)
     return integral, outcomes, common_fields(integral, seed, notes) | {"signal": signal}

@@ -8,11 +8,10 @@ from functools import partial
 import numpy as np
 
 from muhat.bayes.guide import Guide
-from muhat.bayes.integrate import FAR_CUTOFF, NEAR_CUTOFF, Goal, integrate
+from muhat.bayes.integrate import FAR_CUTOFF, NEAR_CUTOFF, Goal, if_precise, integrate
 from muhat.bayes.limit import bayes_limit
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
-from muhat.bayes.priors import Prior
 from muhat.bayes.problem import NamedPriors, Problem, pose
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_level
@@ -51,7 +50,10 @@ class PriorSensitivity(Result):
             for row in self.limits
         ]
         columns = zip(self.cutoffs, self.cutoff_limits, self.cutoff_errors, strict=True)
-        by_cutoff = [(number(cutoff), with_error(*limit)) for cutoff, *limit in columns]
+        by_cutoff = [
+            (number(cutoff), with_error(if_precise(limit, error), error))
+            for cutoff, limit, error in columns
+        ]
         title = f"Upper limit on {self.poi} at {percent(self.cl)} credibility"
         return [
             Table(title, ("prior", "limit"), by_prior),
@@ -100,6 +102,8 @@ def prior_sensitivity(
     )
     if ends.ndim != 1 or not 0 < len(ends) <= MAX_CUTOFFS or not ((ends > 0) & (ends < 1e30)).all():
         raise InputError(f"Give from 1 to {MAX_CUTOFFS:,} cutoffs, each positive and finite.")
+    if ends.min() <= problem.prior.lower:
+        raise InputError(f"Cutoffs must lie above the lower bound of {problem.prior.lower:g}.")
     if cutoffs is None:
         ends = np.unique(np.minimum(ends, problem.prior.upper))
     if choices is None:
@@ -120,7 +124,7 @@ def prior_sensitivity(
     # The precision is that of the limit at the near cutoff. Farther ones get what comes with it.
     steering = np.append(min(NEAR_CUTOFF * guess, ends.max()), ends)
     goal = Goal(partial(_limits_below, cl, steering), precision, level=max(cl, 0.9))
-    flat = Prior("flat", 0.0, float(ends.max()), problem.prior.shape)
+    flat = problem.prior.within(0.0, float(ends.max()))
     limits, errors = integrate(problem.under(flat), goal, calculation, seed).estimate(goal.summary)
     refusals = tuple(row.refusal for row in rows if row.refusal)
     return PriorSensitivity(

@@ -27,6 +27,8 @@ def log_bayes_factor(
     problem = pose(model, poi, f"uniform:0:{float(value)!r}" if fixed else signal_prior, priors)
     if not problem.prior.proper:
         raise InputError("The signal's prior must be proper, such as 'uniform:0:10'.")
+    if fixed and problem.prior.upper < value:
+        raise InputError(f"{problem.poi} = {value:g} is over its bound, {problem.prior.upper:g}.")
     if impossible_at(problem, 0.0):
         raise InferenceError("The background alone cannot explain the data.")
 

@@ -59,7 +59,7 @@ def test_a_limit_is_given_only_if_the_cutoff_does_not_matter(method, kind, error
     model, *prior = floored(error) if kind == "floor" else counting(kind, error)
     right, shift = limit_and_shift(*prior)
     if shift > 0.01:
-        with pytest.raises(muhat.InferenceError, match="'efficiency' can remove.*proper prior"):
+        with pytest.raises(muhat.InferenceError, match=r"'efficiency' can remove.*proper prior"):
             muhat.limit(model, method=method, seed=1)
     else:
         found = muhat.limit(model, method=method, precision=0.02, seed=1)

@@ -21,7 +21,9 @@ from muhat.kernels.sampler import factorise_metric
 _ONE_EVENT = 1.0
 _FALLEN, _NEGLIGIBLE = 2.0, 25.0  # in ln L′ and in the logarithm of the posterior's mass
 _LEFT_BY_FIT = 1e-4  # a squared slope over its curvature
-_MAX_STEPS, _MAX_FLAT_STEPS = 120, 32  # on a longer level, rounding would fake a fall
+_MAX_STEPS, _MAX_FLAT_STEPS = 120, 32
+# Far along a level valley, rounding shrinks Laplace's volume. Only a rising profile counts there.
+_TRUSTED_STEPS, _LEVEL = 20, 0.01
 _PAST_FLOOR = 0.02  # of each pull
 _MAX_PROBED, _PROBED_ERRORS = 60, 1e3
 
@@ -114,7 +116,6 @@ class Guide:
         points = np.tile(far.x, (len(nuisances), 1))
         points[np.arange(len(nuisances)), nuisances] = self.fit.minimum.x[nuisances]
         rises = problem.model.evaluate_each(points, problem.data[None])[0] - far.value
-        rises[np.abs(problem.model.parameters.pulls(far.x)[nuisances]) < 1] = 0
         chief = [i for i in np.argsort(-rises)[:3] if rises[i] >= max(0.1 * rises.max(), 1)]
         return [problem.model.parameters.labels[nuisances[i]] for i in chief]
 
@@ -157,6 +158,7 @@ class Guide:
                 math.isinf(reach)
                 and distance > last_peak
                 and height < max(self._logs.values()) - _FALLEN
+                and (step < _TRUSTED_STEPS or not self._is_level(position))
             ):
                 reach = min(distance, room)
             if distance >= room or height == LOG_ZERO:
@@ -172,6 +174,11 @@ class Guide:
             if math.isfinite(reach) and height + rest < heaviest - _NEGLIGIBLE:
                 break
         return reach if room else 0.0
+
+    def _is_level(self, position: float) -> bool:
+        """Whether the profile is still as low there as at the best fit."""
+        fitted = self._logs[position] > LOG_ZERO
+        return fitted and self.point_at(position).value < self.fit.minimum.value + _LEVEL
 
     def _log_mass(self, start: float, end: float) -> float:
         prior = self.problem.prior

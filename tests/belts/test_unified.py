@@ -8,7 +8,7 @@ from scipy.special import xlogy
 from textbook import CASES, each
 
 import muhat
-from muhat.frequentist.inversion import Plan, PValues, farthest_accepted
+from muhat.frequentist.inversion import Windows, farthest_accepted
 
 UNIFIED = {"method": "feldman-cousins"}
 
@@ -122,9 +122,9 @@ def test_a_seed_fixes_the_interval(cli, tmp_path):
 def test_the_search_finds_an_end_from_any_guess(end, guess, jumps):
     def p_values(distances, _):
         values = np.where(distances < end, 0.3, 0.05) if jumps else 0.1 ** (distances / end)
-        return PValues(values, np.zeros((len(distances),) * 2))
+        return values[None]
 
-    found = farthest_accepted(p_values, 0.1, guess, np.inf, Plan(9, 1, 1, 1e-3))
+    found = farthest_accepted(p_values, 0.1, guess, np.inf, Windows(9, 1, 1, 1e-3))
     assert found.distance == pytest.approx(end, rel=4e-3)
 
 

@@ -7,10 +7,20 @@ from scipy.stats import norm
 from workspaces import modifier, one_channel, random_workspace
 
 import muhat
+from muhat.frequentist.chooser import Unsuitable
 from muhat.frequentist.problem import Problem
+from muhat.frequentist.statistics import QTILDE
 from muhat.frequentist.validity import approximate_tests
 
 BACKGROUND, SIGMA, EFFICIENCY = 1e8, 1e4, 0.18
+
+
+def approximation(model):
+    """What stands in for toys, if anything does."""
+    try:
+        return approximate_tests(Problem(model, None, QTILDE, keep_ties=True))
+    except Unsuitable:
+        return None
 
 
 def uncertain_signal(excess):
@@ -75,7 +85,7 @@ def test_a_one_sided_variation_needs_toys_at_any_count():
 @pytest.mark.filterwarnings("error")
 def test_fits_that_rule_each_other_out_have_no_saddle_point():
     model = muhat.load(random_workspace(158))
-    assert approximate_tests(Problem(model, None, "qtilde", None)) is None
+    assert approximation(model) is None
 
 
 def test_least_squares_with_an_uncertain_signal_are_not_left_to_the_formulas():
@@ -83,7 +93,7 @@ def test_least_squares_with_an_uncertain_signal_are_not_left_to_the_formulas():
         model = muhat.least_squares(
             [0, 1], [1.5, 1], [1, error], "(1 - x) * mu * e + x * e", {"mu": 1, "e": 1}
         )
-        return approximate_tests(Problem(model, "mu", "qtilde", None)) is not None
+        return not approximation(model).corrected
 
     assert holds(0.02) and not holds(0.18)
 
@@ -97,4 +107,4 @@ def test_a_measured_signal_keeps_the_formulas(corpus):
 def test_published_models_whose_band_the_formulas_miss(corpus):
     for name, kept in (("ttZ-3l", False), ("2L0J-simplified-300_100", True)):
         model = muhat.load(corpus / f"data/histfactory/atlas-{name}.json")
-        assert bool(approximate_tests(Problem(model, None, "qtilde", None))) == kept
+        assert bool(approximation(model)) == kept

@@ -17,7 +17,7 @@ from scipy.stats import norm, poisson
 
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
-from muhat.frequentist.tails import Outcomes, Tally
+from muhat.ensembles.weighted import Distribution, Tally, tail_of
 from muhat.models.binned.description import Channel, Description, Sample
 from muhat.models.binned.model import BinnedModel
 
@@ -105,18 +105,28 @@ def test_classical_and_power_constrained_limits():
 
 @given(st.lists(st.integers(0, 5), min_size=1), st.integers(0, 5))
 def test_tails_are_shares_at_or_above(values, observed):
-    weights = np.full(len(values), 1 / len(values))
-    tails = Outcomes(np.array(values, float), weights, weights).tails(observed, [])
-    assert math.isclose(tails.clb[0], np.mean(np.array(values) >= observed), abs_tol=1e-12)
+    weights = np.full((1, 1, len(values)), 1 / len(values))
+    tail = Distribution(np.array(values, float), weights).tails(observed)[0, 0]
+    assert math.isclose(tail, np.mean(np.array(values) >= observed), abs_tol=1e-12)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 1.5, 4.0])
+def test_replicas_scatter_as_independent_runs_do(threshold):
+    """Toys from a shifted Gaussian, weighted back to the unit one."""
+    shift, runs = threshold / 2, np.random.default_rng(1).normal(threshold / 2, 1, (200, 4000))
+    tails = np.array([tail_of(x, threshold, np.exp(shift**2 / 2 - shift * x)) for x in runs])
+    pulls = (tails[:, 0] - norm.sf(threshold)) / tails[:, 1]
+    assert abs(pulls.mean()) < 0.25
+    assert 0.85 < pulls.std() < 1.15
 
 
 @given(st.lists(st.integers(0, 50), min_size=4), st.integers(0, 50))
 def test_a_tally_keeps_the_observed_tail_of_toys_that_did_not_place_its_bins(values, observed):
-    values, weights = np.array(values) / 7, np.full((2, len(values)), 0.4 / len(values))
-    tally = Tally(Outcomes(values[:2], *weights[:, :2]), observed / 7)
-    tally.add(values, weights, np.arange(len(values)) % 2)
-    tails = tally.replicas(1.0)[0].tails(observed / 7, [])
-    assert tails.clsb[0] == pytest.approx(0.4 * np.mean(values >= observed / 7))
+    values, weights = np.array(values) / 7, np.full((2, len(values)), 1 / len(values))
+    tally = Tally(Distribution(values[:2], weights[None, :, :2]), observed / 7)
+    tally.add(values, weights, np.arange(len(values)))
+    tail = tally.distribution(1.0).tails(observed / 7)[0, 0]
+    assert tail == pytest.approx(np.mean(values >= observed / 7))
 
 
 def test_memory_does_not_grow_with_the_toys():

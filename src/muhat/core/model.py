@@ -2,14 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats, Ints
-from muhat.core.errors import InputError
+from muhat.core.errors import InferenceError, InputError
 from muhat.core.hessian import Hessian
 from muhat.core.parameters import Parameters, Values
+from muhat.core.ranges import resolving_grid
 
 Rows = int | slice | Ints | Flags
 
@@ -44,6 +47,19 @@ class Budget(NamedTuple):
 
     least: int = 0
     most: int = 0
+    moving: Flags | None = None  # the parameters that they scatter, if not all
+
+
+class Cells(NamedTuple):
+    """Data sets in one fixed layout, so that they can be compared and changed entry by entry.
+
+    Events become counts in narrow bins. Entries that are no counts are Gaussian, or constant.
+    """
+
+    is_count: Flags
+    asimov: Callable[[Floats], Floats]  # the expectation at a point
+    placed: Callable[[Floats], Floats]  # any of the model's data sets, in this layout
+    draw: Callable[[Floats, np.random.Generator], Floats]  # a random one for each point
 
 
 class Minima(NamedTuple):
@@ -121,6 +137,48 @@ class Model(ABC):
         """
         return Budget()
 
+    def is_signal_strength(self, index: int) -> bool:
+        """Whether this is a parameter of interest that only multiplies yields."""
+        return False
+
+    def bin_means(self, points: Floats) -> Floats | None:
+        """The mean counts at each point, if the data start with them and all else is auxiliary."""
+        return None
+
+    def can_draw(self, x: Floats) -> bool:
+        try:
+            self.draw(x[None], np.random.default_rng(0), auxiliary=True)
+        except InferenceError:
+            return False
+        return True
+
+    def may_be_curved(self) -> Flags:
+        """The parameters in which the prediction may be far from linear."""
+        return np.ones(len(self.parameters), dtype=bool)
+
+    @cached_property
+    def search_grids(self) -> dict[int, Floats]:
+        """Positions at which to try each free, bounded parameter that has several minima."""
+        parameters, grids = self.parameters, {}
+        bounded = np.isfinite(parameters.upper - parameters.lower) & ~parameters.fixed
+        # Away from the start values, which may sit at a zero of some other factor.
+        x = parameters.start + 0.1 * (parameters.start == 0) * ~parameters.fixed
+        x = np.where(parameters.fixed, x, np.clip(x, parameters.lower, parameters.upper))
+
+        def section(index: int, positions: Floats) -> tuple[Floats, Floats]:
+            points = np.tile(x, (len(positions), 1))
+            points[:, index] = positions
+            values, gradients = self.evaluate_each(points, self.data[None])
+            return values, gradients[:, index]
+
+        for index in np.flatnonzero(bounded & np.isnan(parameters.widths)).tolist():
+            ends = parameters.lower[index], parameters.upper[index]
+            if self.may_be_curved()[index] and (
+                (grid := resolving_grid(partial(section, index), *ends)) is not None
+            ):
+                grids[index] = grid
+        return grids
+
     def remarks(self, x: Floats) -> tuple[str, ...]:
         """Warnings about a best fit at x."""
         return ()
@@ -166,6 +224,10 @@ class Model(ABC):
     @abstractmethod
     def asimov(self, x: Floats) -> Floats:
         """The data set, auxiliary observations included, that equals its expectation at x."""
+
+    @abstractmethod
+    def cells(self, points: Floats) -> Cells:
+        """A layout of the data that resolves the predictions at these points."""
 
     @abstractmethod
     def draw(self, points: Floats, generator: np.random.Generator, *, auxiliary: bool) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from muhat.core.arrays import Floats
+from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError, unknown
 
 
@@ -48,6 +48,9 @@ class Parameter(NamedTuple):
     constraint: Constraint = None
     fixed: bool = False
     file_range: tuple[float, float] | None = None
+    guessed: bool | None = (
+        None  # the start value was guessed from the data, and so predicts nothing
+    )
 
 
 def lifted(parameter: Parameter, lower: float = -math.inf, upper: float = math.inf) -> Parameter:
@@ -100,6 +103,10 @@ class Parameters:
 
     def __repr__(self) -> str:
         return f"Parameters({', '.join(self.slices)})"
+
+    @property
+    def guessed(self) -> Flags:
+        return np.array([part.guessed for part in self.flat], dtype=bool)
 
     @cached_property
     def _by_label(self) -> dict[str, int]:
@@ -204,7 +211,7 @@ class ByName(Mapping[str, Any]):
 
 
 def validate_parameter(parameter: Parameter) -> None:
-    start, lower, upper, constraint, fixed, _ = parameter
+    start, lower, upper, constraint, fixed = parameter[:5]
     if not math.isfinite(start):
         raise InputError(f"The start value must be finite, not {start}.")
     if not lower <= upper:

@@ -10,11 +10,11 @@ Block b of a job is `task(generator_for(seed, *key, b), size)`.
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -167,3 +167,10 @@ def block_range(job: Job, count: int) -> range:
     """The blocks that hold the first `count` rows."""
     require_toys(count)
     return range(-(-count // job.size))
+
+
+@contextmanager
+def on_demand(model: Model, **options: Any) -> Iterator[Callable[[], Runner]]:
+    """Gives the means to start a `Runner`, once, for a calculation that may need no toys."""
+    with ExitStack() as stack:
+        yield cache(lambda: stack.enter_context(Runner(model, **options)))

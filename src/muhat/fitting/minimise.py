@@ -8,6 +8,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.core.model import Effort, Minima, Model, Region
+from muhat.fitting.ranges import search_ranges
 
 THOROUGH = Effort(tolerance=1e-9, margin=0.1, restarts=4)
 NEAREST = THOROUGH._replace(margin=-1.0)
@@ -34,6 +35,8 @@ def minimise_each(
 ) -> Minima:
     """Fit every data set. Rows that fail by every means are marked as not converged."""
     minima = model.descend(starts, datasets, region, effort)
+    if effort.margin >= 0:
+        search_ranges(model, minima, datasets, region, effort)
     if minima.converged.all():
         return minima
     for row in np.flatnonzero(~minima.converged):

@@ -7,7 +7,7 @@ from itertools import cycle
 
 import numpy as np
 
-from muhat.core.arrays import Floats
+from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
 from muhat.core.model import Budget, Effort, Model, Region
 from muhat.fitting.minimise import NEAREST, Minimum, minimise, scattered
@@ -21,20 +21,21 @@ _POLISHED = 8
 _DISTINCT, _RELEVANT = 0.01, 20.0  # in −ln L
 
 
-def _settling(model: Model, region: Region) -> list[Region]:
+def _settling(model: Model, region: Region, moving: Flags) -> list[Region]:
     """Batches take turns to hold the signal or all free factors, which would fall straight back."""
-    loose = region.free & np.isnan(model.parameters.widths)
-    signal = [region.fixing(p) for p in map(model.parameters.index, model.pois[:1]) if loose[p]]
-    return [*signal, region._replace(free=region.free & ~loose)]
+    loose = moving & np.isnan(model.parameters.widths)
+    signals = [p for p in map(model.parameters.index, model.pois) if loose[p]]
+    return [*map(region.fixing, signals[:1]), region._replace(free=region.free & ~loose)]
 
 
 def _rough_minima(
-    model: Model, centre: Floats, data: Floats, region: Region
+    model: Model, x: Floats, data: Floats, region: Region, moving: Flags
 ) -> Iterator[list[tuple[float, Floats]]]:
     """Endless batches of them, which are the same on every call."""
     datasets, generator = np.tile(data, (len(_SPREADS), 1)), np.random.default_rng(0)
-    bounds = np.where(region.free, region.bounds, centre)
-    for settling in cycle(_settling(model, region)):
+    centre = np.where(moving, model.parameters.start, x)
+    bounds = np.where(moving, region.bounds, centre)
+    for settling in cycle(_settling(model, region, moving)):
         starts = scattered(model, centre, region, _SPREADS, generator).clip(*bounds)
         if (settling.free != region.free).any():
             starts = model.descend(starts, datasets, settling, _ROUGHER).points
@@ -53,12 +54,11 @@ def restarted(
     model: Model, minimum: Minimum, data: Floats, region: Region, effort: Effort
 ) -> Minimum:
     """The lowest of `minimum` and of as many descents as the model finds worth their cost."""
-    least, most = _budget(model, minimum, data, region) if effort.restarts else Budget()
+    least, most, moving = _budget(model, minimum, data, region) if effort.restarts else Budget()
     if not most:
         return minimum
-    batches = _rough_minima(
-        model, np.where(region.free, model.parameters.start, minimum.x), data, region
-    )
+    moving = region.free if moving is None else region.free & moving
+    batches = _rough_minima(model, minimum.x, data, region, moving)
     found = [(minimum.value, minimum.x), *minimum.others]
     for used in range(len(_SPREADS), most + 1, len(_SPREADS)):
         found = distinct(found + next(batches), -math.inf, _DISTINCT)

@@ -69,6 +69,7 @@ class _Parameter(Record):
     constraint: Annotated[_Gaussian | _Poisson | _Uniform, Discriminator("kind")] | None = None
     fixed: bool = False
     file_range: tuple[float, float] | None = None  # since version 2
+    guessed: bool = False  # since version 2
 
 
 _Definition = Annotated[

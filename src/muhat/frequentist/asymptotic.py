@@ -10,8 +10,8 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
 from muhat.core.model import Model
 from muhat.core.records import BAND
-from muhat.fitting.best import poi_index
-from muhat.fitting.minimise import NEAREST, minimise
+from muhat.fitting.best import best_fit, poi_index
+from muhat.fitting.minimise import NEAREST, THOROUGH, minimise
 from muhat.fitting.profile import Profile, restarting
 from muhat.fitting.roots import rising_root
 from muhat.frequentist.gaussian import below, log_below, quantile, quantile_of_log
@@ -24,10 +24,20 @@ _CLB_IS_ONE = 4.5  # this far above the background, in standard deviations, its 
 
 
 class Asymptotics:
-    """The profiles of the observed and the Asimov data along one parameter."""
+    """The profiles of the observed and the Asimov data along one parameter.
+
+    `data` stand in for the model's. Their minima up to `rise` above the lowest are sought.
+    """
 
     def __init__(
-        self, model: Model, poi: str | None, statistic: Statistic, asimov: str = "post-fit"
+        self,
+        model: Model,
+        poi: str | None,
+        statistic: Statistic,
+        asimov: str = "post-fit",
+        *,
+        data: Floats | None = None,
+        rise: float = THOROUGH.margin,
     ) -> None:
         require_choice("kind of Asimov data", asimov, ASIMOV_KINDS)
         if statistic in (LEP, TEVATRON):
@@ -36,14 +46,24 @@ class Asymptotics:
         self.index = poi_index(model, poi)
         self.poi = model.parameters.labels[self.index]
         self.region = statistic.region(model, self.index)
-        self.observed = Profile(model, model.data, self.index, self.region)
+        data, effort = model.data if data is None else data, THOROUGH._replace(margin=rise)
+        best = best_fit(model, model.parameters.start, data, self.region, effort).minimum
+        self.observed = Profile(model, data, self.index, self.region, best)
+        self.upper = float(self.region.bounds[1, self.index])
         self.ensemble = f"asymptotic ({asimov} Asimov)"
 
     def truth(self, value: float) -> Floats:
         """The parameters of the hypothesis `value`: nuisances fitted to the data, or nominal."""
         if self.post_fit:
             return restarting(lambda: self.observed.settled(value)).x
-        return self.model.parameters.vector({self.poi: value})
+        return self.nominal(value)
+
+    def nominal(self, value: float) -> Floats:
+        """The start values. Those that were only guessed from the data are fitted to them."""
+        model, guessed = self.model, self.model.parameters.guessed
+        x = model.parameters.vector({self.poi: value})
+        region = self.region._replace(free=self.region.free & guessed).fixing(self.index)
+        return best_fit(model, x, self.observed.data, region).minimum.x if region.free.any() else x
 
     def asimov_profile(self, value: float) -> Profile:
         x = self.truth(value)
@@ -83,22 +103,28 @@ class Asymptotics:
         ]
         return (*self.model.warnings, *at_best, *further)
 
-    def limits(self, cl: float) -> tuple[float, tuple[float, ...]]:
+    def typical_limit(self, cl: float) -> float:
+        """The median expected limit, or the observed one if that is infinite."""
+        median = restarting(lambda: self._expected_limit(cl, 0), self.observed.basins)
+        return median if median < math.inf else self.limits(cl, band=False)[0]
+
+    def limits(self, cl: float, *, band: bool = True) -> tuple[float, tuple[float, ...]]:
         """The observed limit and the expected band."""
 
         def compute() -> tuple[float, tuple[float, ...]]:
             edges = [0.0]
-            for sigmas in BAND:
+            for sigmas in BAND if band else (BAND[0], BAND[-1]):
                 unbounded = math.isinf(edges[-1])
                 edges.append(
                     math.inf if unbounded else max(self._expected_limit(cl, sigmas), edges[-1])
                 )
-            if edges[-1] < edges[1] * (1 + 1e-4) and edges[1] < self.background.scale:
+            narrow = edges[-1] < edges[1] * (1 + 1e-4)
+            if narrow and edges[1] < min(self.background.scale, self.upper):
                 raise InferenceError(
                     "Without signal the fit rests on a total of zero, which any signal "
                     "turns negative. `muhat check` lists the bins without background."
                 )
-            return self._observed_limit(cl), tuple(edges[1:])
+            return self._observed_limit(cl), tuple(edges[1:]) * band
 
         return restarting(compute, self.observed.basins)
 
@@ -126,8 +152,10 @@ class Asymptotics:
         guess = level * self.observed.scale if origin > 0 else self._expected_limit(cl, -1)
         if math.isinf(guess):
             guess = level * self.observed.scale
-        room = self.region.bounds[1, self.index] - origin
+        room = self.upper - origin
         distance = rising_root(exclusion, level, guess, room)
+        if distance == room < math.inf:
+            return self.upper
         if distance == room:
             raise InferenceError(
                 f"No value of {self.poi!r} is excluded at this level, however large: other "
@@ -161,19 +189,18 @@ def asymptotic_limit(
         poi=calculator.poi,
         cl=cl,
         observed=observed,
+        segments=((0.0, observed),),
         expected=expected,
         statistic=calculator.statistic.name,
         ensemble=calculator.ensemble,
         warnings=(*calculator.warnings(observed), *range_warnings(calculator, observed, expected)),
-        trace=partial(traced, model, poi, statistic, asimov, True),
+        trace=partial(traced, calculator, True),
     )
 
 
-def traced(
-    model: Model, poi: str | None, statistic: str, asimov: str, modified: bool, values: Floats
-) -> Floats:
+def traced(calculator: Asymptotics, modified: bool, values: Floats) -> Floats:
     """Rows of (μ, the observed CLs, its band), or the same for CLs+b."""
-    calculator = Asymptotics(model, poi, statistic_named(statistic), asimov)
+    values = values[values <= calculator.upper]
     tests = [tested(calculator, value) for value in values.tolist()]
     band = np.array([test.expected for test in tests]) * (1 if modified else _BAND_SHARES)
     return np.column_stack([values, [test.cls if modified else test.clsb for test in tests], band])
@@ -182,9 +209,16 @@ def traced(
 def range_warnings(
     calculator: Asymptotics, observed: float, expected: tuple[float, ...]
 ) -> list[str]:
-    warnings = calculator.model.parameters.beyond_file_range(
-        calculator.index, observed, "The limit"
-    )
+    parameters, index, upper = calculator.model.parameters, calculator.index, calculator.upper
+    warnings = parameters.beyond_file_range(index, observed, "The limit")
+    if observed == upper:
+        warnings.append(f"No value is excluded up to the bound {calculator.poi} = {upper:g}.")
+    elif max(expected) == upper < math.inf:
+        warnings.append(
+            f"Part of the expected band rests on the bound {calculator.poi} = {upper:g}."
+        )
+    if observed < (lower := parameters.lower[index]):
+        warnings.append(f"Every value down to the bound {calculator.poi} = {lower:g} is excluded.")
     if math.isinf(max(expected)):
         warnings.append("Part of the expected band is infinite: such data would exclude nothing.")
     return warnings
@@ -258,7 +292,10 @@ def _discovery_root(profile: Profile) -> float:
 def asymptotic_significance(
     model: Model, *, poi: str | None = None, signal: float = 1.0, asimov: str = "post-fit"
 ) -> Significance:
-    calculator = Asymptotics(model, poi, Q0, asimov)
+    return significance_of(Asymptotics(model, poi, Q0, asimov), signal)
+
+
+def significance_of(calculator: Asymptotics, signal: float) -> Significance:
     if not 0 < signal < math.inf:
         raise InputError(f"The expected signal must be positive, not {signal}.")
     warnings, expected = calculator.warnings(), None

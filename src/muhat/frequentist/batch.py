@@ -1,21 +1,35 @@
-"""A test statistic on many data sets at once, and its tail probabilities."""
+"""A test statistic on many data sets at once."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.errors import InferenceError
 from muhat.core.model import Effort, Minima, Model, Region
+from muhat.ensembles.weighted import TIE
 from muhat.fitting.minimise import minimise_each
 from muhat.frequentist.statistics import LEP, TEVATRON, Statistic
 
 TOY_EFFORT = Effort(tolerance=1e-5, margin=0.1, restarts=0)
-# Statistics closer than this are tied: fits cannot tell them apart.
-TIE = 1e-4
-_MOST_FAILURES = 0.02
+TRIAL_TOYS = 100
+_RESTARTS = (0, 2, 4, 8)
+# Missed minima may move the roots of the statistics by this much on average, which moves a limit
+# by about 0.3%. validation/toy_minima.py measures what is left.
+_HARMLESS_SHIFT, _LARGEST_SHIFT = 0.005, 0.5
+
+
+def sufficient_effort(statistics: Callable[[Effort], Floats]) -> Effort:
+    """The fewest blind restarts that give some trial toys the statistics of the most."""
+
+    def roots(restarts: int) -> Floats:
+        return np.sqrt(np.abs(statistics(TOY_EFFORT._replace(restarts=restarts))))
+
+    best = roots(_RESTARTS[-1])
+    for restarts in _RESTARTS[:-1]:
+        shifts = np.minimum(np.nan_to_num(np.abs(roots(restarts) - best)), _LARGEST_SHIFT)
+        if shifts.mean() < _HARMLESS_SHIFT:
+            return TOY_EFFORT._replace(restarts=restarts)
+    return TOY_EFFORT._replace(restarts=_RESTARTS[-1])
 
 
 def statistic_values(
@@ -115,33 +129,3 @@ def _against_background(
         return _heights(_fits(model, x, datasets, region, effort))
 
     return 2 * (np.transpose([heights(x, x[index]) for x in tested]) - heights(truth, 0.0)[:, None])
-
-
-class Tail(NamedTuple):
-    probability: float
-    error: float
-    failed: int  # toys without a statistic, which are left out
-
-
-def at_least(values: Floats, observed: float, weights: Floats | None = None) -> Tail:
-    """P(statistic ≥ observed), ties included. For the other tail, negate both.
-
-    `weights` are likelihood ratios, for toys that were drawn under another hypothesis.
-    """
-    fitted = ~np.isnan(values)
-    failed = len(values) - int(fitted.sum())
-    require_few_failures(failed, len(values))
-    terms = (values[fitted] >= observed - TIE) * (1.0 if weights is None else weights[fitted])
-    return Tail(float(terms.mean()), float(terms.std()) / math.sqrt(len(terms)), failed)
-
-
-def require_few_failures(failed: int, toys: int) -> None:
-    if failed > _MOST_FAILURES * toys:
-        raise InferenceError(
-            f"The fits of {failed:,} of {toys:,} toys failed, too many to leave out. "
-            "`muhat check` lists the model's suspicious spots."
-        )
-
-
-def failure_warnings(failed: int, toys: int) -> list[str]:
-    return [f"The fits of {failed:,} of {toys:,} toys failed; they are left out."] if failed else []

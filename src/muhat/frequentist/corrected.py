@@ -16,9 +16,8 @@ from muhat.core.arrays import Floats
 from muhat.core.records import BAND
 from muhat.fitting.profile import restarting
 from muhat.frequentist.problem import Problem
+from muhat.frequentist.rules import Tails
 from muhat.frequentist.saddles import Fits, NoSaddle, Saddle, Saddles, settled_mean
-from muhat.frequentist.tails import Tails
-from muhat.models.binned.model import BinnedModel
 
 # The observed data, and those this many standard deviations above the background's median.
 ROWS: tuple[float | None, ...] = (None, *BAND)
@@ -42,10 +41,10 @@ class _Test(NamedTuple):
 
 
 class Corrected:
-    """`limit` and `tails` may raise NoSaddle."""
+    """For signals up to about `largest`. `limit` and `tails` may raise NoSaddle."""
 
-    def __init__(self, problem: Problem, model: BinnedModel) -> None:
-        self._calculator, self._saddles = problem.asymptotics, Saddles(problem, model)
+    def __init__(self, problem: Problem, largest: float) -> None:
+        self._calculator, self._saddles = problem.asymptotics, Saddles(problem, largest)
         self._null = problem.truth(0.0)
 
     def limit(self, row: float | None, cl: float, value: float) -> tuple[float, float, float]:

@@ -12,6 +12,7 @@ from muhat.core.errors import InputError
 from muhat.core.model import Model, Region
 from muhat.fitting.best import BestFit
 from muhat.fitting.covariance import Covariance
+from muhat.frequentist.ties import Ties, ties_from
 from muhat.models.binned.model import BinnedModel
 from muhat.models.terms.least_squares import SquaresTerm
 from muhat.models.terms.model import TermModel
@@ -39,11 +40,15 @@ def deviances(model: Model, points: Floats, values: Floats, datasets: Floats) ->
 
 
 class ChiSquared(NamedTuple):
-    """`scale` times a χ² variable, with a mean of `dof`. `holds` if the deviance follows it."""
+    """`scale` times a χ² variable, with a mean of `dof`. `holds` if the deviance follows it.
+
+    A bin's `leverage` is the share of its fluctuation that the fit takes up.
+    """
 
     dof: float
     scale: float
     holds: bool
+    leverage: Floats | None = None
 
     def p_value(self, deviance: float) -> float:
         if self.dof < 1e-3:
@@ -63,8 +68,29 @@ def large_count_laws(model: Model, best: BestFit, region: Region) -> list[ChiSqu
         raise InputError(_NO_SATURATED_MODEL)
     dof = sum(map(_measurements, model.terms)) + held - int(loose.sum())
     stopped = _stopped(best.minimum.x, best.errors(), region, loose)
-    holds = model.is_least_squares and stopped < _TOLERATED_SHIFT * math.sqrt(2 * max(dof, 1))
-    return [ChiSquared(dof, 1.0, holds)]
+    cells = model.cells(best.minimum.x[None])
+    means = cells.asimov(best.minimum.x)[cells.is_count]
+    return [ChiSquared(dof, 1.0, _holds(means, dof, stopped, continuous=model.is_least_squares))]
+
+
+def deviance_ties(model: Model, x: Floats, total: float, leverage: Floats | None) -> Ties:
+    """Those of the `total` deviance at the best fit x.
+
+    It is smeared by the constraints, and by the bins that the fit follows, like a control region.
+    """
+    cells = model.cells(x[None])
+    counts, means = (data[cells.is_count] for data in (cells.placed(model.data), cells.asimov(x)))
+    followed = np.zeros(len(counts), dtype=bool)
+    if leverage is not None:  # the entries after the bins are Poisson constraints
+        followed = np.append(leverage > 0.5, np.ones(len(counts) - len(leverage), dtype=bool))
+    means = np.maximum(means, _EMPTY)
+    counts, means = counts[~followed], means[~followed]
+    own = 2 * kl_div(counts, means)
+    # The slope is taken a quarter of an event towards the fit.
+    steps = 2 * np.log(
+        np.maximum(counts + np.clip((means - counts) / 2, -0.25, 0.25), _EMPTY) / means
+    )
+    return ties_from(total - own.sum(), counts, own, steps, steps)
 
 
 def _measurements(term: Term) -> int:
@@ -99,10 +125,12 @@ def _channel_laws(
     fitted = int(np.linalg.matrix_rank(directions, 1e-6)) if loose.any() else 0
     dof = int(filled.sum()) + held - fitted
     stopped = _stopped(x, np.sqrt(covariance.variances), region, loose)
-    laws = [ChiSquared(dof, 1.0, _holds(means[filled], dof, stopped))]
+    leverage = np.zeros(len(means))
+    laws = [ChiSquared(dof, 1.0, _holds(means[filled], dof, stopped), leverage)]
     for first, last in pairwise(model.layout.first_bins):
         rows, used = slopes[first:last], filled[first:last]
         residuals = np.diag(1.0 * used) - rows @ np.transpose([covariance.times(r) for r in rows])
+        leverage[first:last] = used - residuals.diagonal()
         mean = max(float(np.trace(residuals)), 0.0)
         scale = float((residuals**2).sum()) / max(mean, 1e-300)
         laws.append(ChiSquared(mean, scale, _holds(means[first:last][used], mean, 0.0)))
@@ -122,10 +150,10 @@ def _slopes(model: BinnedModel, best: BestFit, region: Region) -> Floats:
     return slopes
 
 
-def _holds(means: Floats, dof: float, stopped: float) -> bool:
+def _holds(means: Floats, dof: float, stopped: float, *, continuous: bool = False) -> bool:
     """Each bin adds 1/6ν to the mean deviance, and takes about √(2πν) distinct values."""
     if dof < 1e-3:
         return True
     shift = (float((1 / (6 * means)).sum()) + stopped) / math.sqrt(2 * max(dof, 1))
-    smooth = np.log(2 * np.pi * means).sum() / 2 > math.log(_LEAST_OUTCOMES)
-    return bool(means.min() >= _LEAST_MEAN and smooth and shift < _TOLERATED_SHIFT)
+    smooth = continuous or np.log(2 * np.pi * means).sum() / 2 > math.log(_LEAST_OUTCOMES)
+    return bool(means.min(initial=math.inf) >= _LEAST_MEAN and smooth and shift < _TOLERATED_SHIFT)

@@ -1,26 +1,26 @@
 """Goodness of fit against the saturated model, overall and by channel."""
 
-import math
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, require_choice, require_precision
 from muhat.core.files import PathLike
-from muhat.core.model import Model, Region
+from muhat.core.model import Effort, Model, Region
 from muhat.core.parameters import Values
-from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
+from muhat.core.result import UNEXPORTED, Result, Table, number
 from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.sources import FREQUENTIST
+from muhat.ensembles.weighted import WeightedToys, failure_warnings, plain
 from muhat.fitting.best import best_fit
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT, at_least, failure_warnings
-from muhat.frequentist.deviances import deviances, large_count_laws
-from muhat.frequentist.records import Basis
+from muhat.frequentist.batch import TOY_EFFORT, TRIAL_TOYS, sufficient_effort
+from muhat.frequentist.chooser import Unsuitable, choose, toys_asked_for
+from muhat.frequentist.deviances import deviance_ties, deviances, large_count_laws
+from muhat.frequentist.records import Basis, probability_cell
 from muhat.models.binned.model import BinnedModel
 
 METHODS = ("auto", "asymptotic", "toys")
@@ -58,7 +58,7 @@ class GoodnessOfFit(Basis, Result):
     toy_deviances: Floats | None = field(default=None, metadata=UNEXPORTED)
 
     def tables(self) -> list[Table]:
-        p_value = with_error(self.p_value, self.mc_error)
+        p_value = probability_cell(self.p_value, self.mc_error)
         row = (self.method, number(self.deviance), str(self.dof), p_value, self.basis())
         header = ("method", "deviance", "dof", "p-value", "basis")
         rows: list[tuple[str, ...]] = [
@@ -73,10 +73,11 @@ class GoodnessOfFit(Basis, Result):
 
 def _p_cell(channel: ChannelFit) -> str:
     p_value, error = channel.p_value, channel.mc_error
-    return with_error(p_value, error) if error else number(p_value, 3)
+    return probability_cell(p_value, error) if error else number(p_value, 3)
 
 
-class _Calibration(NamedTuple):
+@dataclass(frozen=True)
+class _Calibration:
     """The p-value of the total and of each channel, with their errors."""
 
     method: str
@@ -87,6 +88,7 @@ class _Calibration(NamedTuple):
     failed: int = 0
     seed: int | None = None
     warnings: tuple[str, ...] = ()
+    reason: str | None = None
 
 
 def goodness_of_fit(
@@ -118,23 +120,41 @@ def goodness_of_fit(
             "The free parameters can match every bin, so nothing is left to test. "
             "Fix one, such as the signal strength."
         )
-    observed = _fitted_deviances(model, x, region, model.data[None])[0]
+    observed = _fitted_deviances(model, x, region, TOY_EFFORT, model.data[None])[0]
     by_formula = [law.p_value(value) for law, value in zip(laws, observed, strict=True)]
     holds = all(law.holds for law in laws)
     if model.impossible(x, model.data):
         raise InferenceError("Events were observed where the fit predicts none, so p = 0 exactly.")
-    if method == "asymptotic" or (method == "auto" and toys is None and holds):
-        doubt = "The χ² distribution may not hold at these counts. The method 'auto' checks it."
-        notes = () if holds else (doubt,)
-        found = _Calibration("asymptotic", "χ²", by_formula, [0.0] * len(laws), warnings=notes)
-    else:
+    formula = _Calibration("asymptotic", "χ²", by_formula, [0.0] * len(laws))
+
+    def checked_formula() -> _Calibration:
+        if not holds:
+            raise Unsuitable("The counts are too low for χ², or a bound is too near")
+        return replace(formula, reason="The counts are large and no bound is near, so χ² holds.")
+
+    def by_toys(allowance: float) -> _Calibration:
+        block = partial(_toy_block, model, x, region)
+        effort = sufficient_effort(lambda e: block(e, np.random.default_rng(0), TRIAL_TOYS)[:, 0])
+        held = [f"{name}={x[model.parameters.where(name)].tolist()}" for name in fixed or {}]
+        job = Job(("goodness", *held), partial(block, effort), block_size(model))
         advice = "The method 'asymptotic' is quick."
         with Runner(
             model, seed=seed, workers=workers, executor=executor, store=store, advice=advice
         ) as runner:
-            held = [f"{name}={x[model.parameters.where(name)].tolist()}" for name in fixed or {}]
-            job = Job(("goodness", *held), partial(_toy_block, model, x, region), block_size(model))
-            found = _by_toys(runner, job, observed, precision, toys)
+            return _by_toys(runner, job, observed - allowance, precision, toys)
+
+    if method == "auto":
+        allowance = deviance_ties(model, x, observed[0], laws[0].leverage).allowance
+        found = choose(
+            formulas=checked_formula if toys is None else toys_asked_for,
+            toys=partial(by_toys, allowance),
+            keeps_ties=allowance > 0,
+        )
+    elif method == "toys":
+        found = by_toys(0.0)
+    else:
+        doubt = "The χ² distribution may not hold at these counts. The method 'auto' checks it."
+        found = formula if holds else replace(formula, warnings=(doubt,))
     parts = zip(
         observed.tolist(), (law.dof for law in laws), found.p_values, found.errors, strict=True
     )
@@ -159,45 +179,53 @@ def goodness_of_fit(
         failed_fits=found.failed,
         toy_deviances=found.rows,
         seed=found.seed,
+        reason=found.reason,
         warnings=(*model.warnings, *model.remarks(x), *found.warnings),
     )
 
 
-def _fitted_deviances(model: Model, x: Floats, region: Region, datasets: Floats) -> Floats:
-    fits = minimise_each(model, np.tile(x, (len(datasets), 1)), datasets, region, TOY_EFFORT)
+def _fitted_deviances(
+    model: Model, x: Floats, region: Region, effort: Effort, datasets: Floats
+) -> Floats:
+    fits = minimise_each(model, np.tile(x, (len(datasets), 1)), datasets, region, effort)
     rows = deviances(model, fits.points, fits.values, datasets)
     rows[~fits.converged] = np.nan
     return rows
 
 
 def _toy_block(
-    model: Model, x: Floats, region: Region, generator: np.random.Generator, size: int
+    model: Model,
+    x: Floats,
+    region: Region,
+    effort: Effort,
+    generator: np.random.Generator,
+    size: int,
 ) -> Floats:
     datasets = model.draw(np.tile(x, (size, 1)), generator, auxiliary=True)
-    return _fitted_deviances(model, x, region, datasets)
+    return _fitted_deviances(model, x, region, effort, datasets)
 
 
 def _by_toys(
-    runner: Runner, job: Job, observed: Floats, precision: float, toys: int | None
+    runner: Runner, job: Job, thresholds: Floats, precision: float, count: int | None
 ) -> _Calibration:
-    rows = runner.run(job, toys or _FIRST_TOYS)
-    if toys is None:
-        rough = max(at_least(rows[:, 0], observed[0]).probability, _SMALLEST_REFINED)
-        rows = runner.run(job, max(math.ceil(1.1 * (1 / rough - 1) / precision**2), _FIRST_TOYS))
-    tails = [at_least(column, value) for column, value in zip(rows.T, observed, strict=True)]
-    # Where no toy is as bad as the data, the data themselves count as one.
-    least = 1 / (len(rows) - tails[0].failed + 1)
-    bound = f"No toy fits as badly as the data, so a p-value of {least:.2g} is only a bound."
+    stream = plain(job, len(thresholds))
+    toys = WeightedToys(runner, [stream], thresholds.tolist(), count or _FIRST_TOYS, keep=True)
+    if count is None:
+        most = 1.1 * (1 / _SMALLEST_REFINED - 1) / precision**2
+        toys.refine(lambda: toys.tail().relative_error / precision, most)
+    tails = [toys.tail(column) for column in stream.columns]
+    bounds = {
+        f"No toy fits as badly as the data, so a p-value of {tail.probability:.2g} is only a bound."
+        for tail in tails
+        if tail.is_bound
+    }
     return _Calibration(
         "toys",
         FREQUENTIST,
-        [tail.probability or least for tail in tails],
-        [tail.error if tail.probability else least for tail in tails],
-        rows,
-        tails[0].failed,
+        [tail.probability for tail in tails],
+        [tail.error for tail in tails],
+        np.concatenate(toys.rows),
+        toys.failed,
         runner.seed,
-        (
-            *[bound] * any(tail.probability == 0 for tail in tails),
-            *failure_warnings(tails[0].failed, len(rows)),
-        ),
+        (*bounds, *failure_warnings(toys.failed, toys.toys)),
     )

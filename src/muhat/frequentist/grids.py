@@ -46,7 +46,7 @@ def following_bends(problem: Problem, grid: Floats, precision: float) -> list[fl
         if misses.max() < max(precision / 2, 1e-3):
             break
         grid = np.sort(np.append(grid, middles[misses.argmax()]))
-    return _rounded(grid)
+    return [min(value, calculator.upper) for value in _rounded(grid)]
 
 
 def _misses(profile: Profile, grid: Floats, middles: Floats) -> Floats:

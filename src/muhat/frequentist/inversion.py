@@ -11,17 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Floats
+from muhat.ensembles.weighted import spread
 
 _DECIDED = 2.5  # standard deviations between a p-value and α
 _MAX_ROUNDS, _MAX_WIDENINGS = 40, 14
-_REPLICAS = 400
-
-
-class PValues(NamedTuple):
-    """The p-values on a window, and their Monte Carlo covariance."""
-
-    values: Floats
-    covariance: Floats
 
 
 class End(NamedTuple):
@@ -29,7 +22,7 @@ class End(NamedTuple):
     error: float
 
 
-class Plan(NamedTuple):
+class Windows(NamedTuple):
     """`points` in a window; toys in the first round and at most; the relative error to reach."""
 
     points: int
@@ -39,26 +32,33 @@ class Plan(NamedTuple):
 
 
 def farthest_accepted(
-    p_values: Callable[[Floats, int], PValues], alpha: float, guess: float, room: float, plan: Plan
+    p_values: Callable[[Floats, int], Floats],
+    alpha: float,
+    guess: float,
+    room: float,
+    plan: Windows,
 ) -> End:
-    """`p_values(distances, toys)` tests values at those distances, up to `room`, from the fit."""
+    """`p_values(distances, toys)` tests values at those distances, up to `room`, from the fit.
+
+    It gives a row for each replica of the toys, or a single row if it is exact.
+    """
     near, far, toys, widenings = 0.4 * guess, min(1.6 * guess, room), plan.first_toys, 0
     for _ in range(_MAX_ROUNDS):
         distances = np.linspace(near, far, plan.points)
-        found = p_values(distances, toys)
-        margins = _DECIDED * np.sqrt(found.covariance.diagonal())
-        accepted = np.flatnonzero(found.values - margins > alpha)
-        possible = np.flatnonzero(found.values + margins > alpha)
+        replicas = p_values(distances, toys)
+        found, margins = replicas[0], _DECIDED * spread(replicas)
+        accepted = np.flatnonzero(found - margins > alpha)
+        possible = np.flatnonzero(found + margins > alpha)
         width = far - near
-        if found.values[-1] > alpha and far < room:
+        if found[-1] > alpha and far < room:
             if (widenings := widenings + 1) > _MAX_WIDENINGS:
                 return End(room, 0.0)
             near = distances[max(accepted, default=0)]
             far = min(far + widenings * 1.5 * width, room)
-        elif not (found.values > alpha).any() and near > 0:
+        elif not (found > alpha).any() and near > 0:
             near, far = max(near - 1.5 * width, 0.0), distances[max(possible, default=0) :][:2][-1]
         else:
-            end = _crossing(distances, found, alpha)
+            end = _crossing(distances, replicas, alpha)
             shortfall = end.error / (plan.precision * max(end.distance, 1e-3 * guess))
             step = distances[1] - distances[0]
             inner = distances[accepted[-1]] if len(accepted) else max(near - step, 0.0)
@@ -72,21 +72,18 @@ def farthest_accepted(
             # A window that stays as it is keeps its toys.
             near, far = (inner, outer) if closes or inner < near or outer > far else (near, far)
             toys = min(math.ceil(toys * min(max(1.2 * shortfall**2, 1.0), 5)), plan.most_toys)
-    return _crossing(distances, found, alpha)
+    return _crossing(distances, replicas, alpha)
 
 
-def _crossing(distances: Floats, found: PValues, alpha: float) -> End:
-    """Its error is the spread over replicas of the p-values, plus that of interpolating a jump."""
-    variances, directions = np.linalg.eigh(found.covariance)
-    noise = np.random.default_rng(0).standard_normal((_REPLICAS, len(distances)))
-    replicas = found.values + (noise * np.sqrt(np.maximum(variances, 0))) @ directions.T
-    places = _places(np.vstack([found.values, replicas]), alpha)
-    falls, cell = np.diff(found.values), int(places[0])
+def _crossing(distances: Floats, replicas: Floats, alpha: float) -> End:
+    """Its error is the spread over the replicas, plus that of interpolating a jump."""
+    found, places = replicas[0], _places(replicas, alpha)
+    falls, cell = np.diff(found), int(places[0])
     jump = 0.0
-    if cell < len(falls) and found.values[cell] > alpha:
+    if cell < len(falls) and found[cell] > alpha:
         beside = np.concatenate([falls[max(cell - 1, 0) : cell], falls[cell + 1 : cell + 2]])
         jump = min(abs(1 - beside.mean() / falls[cell]), 1.0)
-    error = math.hypot(places[1:].std(), jump / math.sqrt(12)) * (distances[1] - distances[0])
+    error = math.hypot(float(spread(places)), jump / math.sqrt(12)) * (distances[1] - distances[0])
     return End(float(np.interp(places[0], np.arange(len(distances)), distances)), float(error))
 
 

@@ -1,10 +1,10 @@
 """CLs, classical and power-constrained limits, by formulas, exact sums or toys."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,19 +15,20 @@ from muhat.core.errors import InferenceError, InputError
 from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.core.records import BAND
-from muhat.ensembles.blocks import Runner
+from muhat.ensembles.blocks import Runner, on_demand
 from muhat.ensembles.executors import require_toys
 from muhat.ensembles.shards import Shard, StoredToys, require_shard_options, run_shard
-from muhat.frequentist.asymptotic import range_warnings, traced
-from muhat.frequentist.batch import failure_warnings
-from muhat.frequentist.crossings import EXPECTED, OBSERVED, crossings, curves
+from muhat.ensembles.weighted import failure_warnings, spread
+from muhat.frequentist.asymptotic import Asymptotics, range_warnings, traced
+from muhat.frequentist.chooser import Unsuitable, choose
 from muhat.frequentist.plans import grid_plan
-from muhat.frequentist.pool import Pool
 from muhat.frequentist.problem import Problem
 from muhat.frequentist.records import FrequentistLimit
 from muhat.frequentist.rules import Limits, Rule, asymptotic_clsb
-from muhat.frequentist.sums import TooManyOutcomes, single_count_limits, summed_limits
-from muhat.frequentist.toy_search import DEFAULT_PRECISION, ToySearch
+from muhat.frequentist.statistics import Statistic, statistic_named
+from muhat.frequentist.sums import single_count_limits, summed_limits
+from muhat.frequentist.toy_curves import ToyScan
+from muhat.frequentist.toy_search import ToySearch
 from muhat.frequentist.validity import approximate_cls
 
 MINIMUM_POWER = 0.16
@@ -47,7 +48,7 @@ def _limit(
     expected: bool = True,
     grid: Sequence[float] | None = None,
     toys: int | None = None,
-    precision: float = DEFAULT_PRECISION,
+    precision: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -55,53 +56,176 @@ def _limit(
     shard: Shard | None = None,
 ) -> FrequentistLimit | StoredToys:
     """`calculation` is "asymptotic", "toys", or None to choose."""
-    problem, rule = Problem(model, poi, statistic, ensemble, asimov), Rule(family == "cls", cl)
-    _check(problem, calculation, toys)
+    rule, tested = Rule(family == "cls", cl), _checked_statistic(statistic)
     levels = [*ndtr(BAND).tolist() * expected, *[MINIMUM_POWER] * (family == "pcl")]
-    advice = f"For a quick, approximate answer use the method {family}-asymptotic."
-    new_runner = partial(
-        Runner, model, seed=seed, workers=workers, executor=executor, store=store, advice=advice
-    )
-    result = partial(_result, problem, family, cl, expected)
-    if shard is not None:
-        require_shard_options(shard, grid=grid, toys=toys, seed=seed, store=store)
-    if grid is not None and calculation != "asymptotic":
-        plan, toys = grid_plan(problem, _checked_grid(grid)), toys or 1000
-        with new_runner() as runner:
-            if shard is not None and store is not None:
-                return run_shard(runner, plan.requests(toys), shard, store)
-            return result("toys", _on_grid(Pool(plan, runner, toys, levels), rule), runner.seed)
-    may_sum = calculation is None or (calculation == "toys" and toys is None)
-    if may_sum and (closed := single_count_limits(problem, rule, levels)):
-        return result("exact", closed)
-    observed, band = problem.asymptotics.limits(cl)
-    formulas = np.array([observed, *band * expected])
-    guesses = formulas if rule.modified else asymptotic_clsb(problem.asymptotics, cl, levels)
-    large = approximate_cls(problem, cl, formulas) if calculation is None else None
-    if large and large.corrected and rule.modified:
-        return result("saddlepoint", Limits(large.limits, trace=large.corrected.trace))
-    if calculation == "asymptotic" or (large and not large.corrected):
-        trace = partial(traced, model, poi, statistic, asimov, rule.modified)
-        return result(
-            "asymptotic", Limits(guesses, trace=trace, notes=large.notes if large else ())
-        )
-    scale = band[2] if band[2] < math.inf else observed
-    if may_sum:
-        with suppress(TooManyOutcomes):
-            return result("exact", summed_limits(problem, rule, guesses, levels, scale))
-    with new_runner() as runner:
-        search = ToySearch(problem, runner, rule, scale, precision, toys)
-        return result("toys", search.limits(guesses, levels), runner.seed)
-
-
-def _check(problem: Problem, calculation: str | None, toys: int | None) -> None:
-    if problem.statistic.side <= 0:
-        name = problem.statistic.name
-        raise InputError(f"An upper limit needs qtilde, q, lep or tevatron, not {name}.")
-    if calculation == "asymptotic" and not problem.has_formulas:
-        raise InputError("The formulas describe only qtilde and q in the frequentist ensemble.")
     if toys is not None:
         require_toys(toys)
+    if shard is not None:
+        require_shard_options(shard, grid=grid, toys=toys, seed=seed, store=store)
+    problem = Problem.related(model, poi, tested, ensemble, keep_ties=calculation is None)
+    if calculation == "asymptotic":
+        if not problem.has_formulas:
+            raise InputError("The formulas describe only qtilde and q in the frequentist ensemble.")
+        calculator = Asymptotics(problem.model, poi, tested, asimov)
+        found = _by_formulas(calculator, rule, levels)
+        return _result(problem, family, cl, expected, found, calculator.ensemble)
+    band = problem.for_band(asimov, chooses=calculation is None)
+    parts = [(problem, []), (band, levels)] if band and levels else [(problem, levels)]
+    advice = f"For a quick, approximate answer use the method {family}-asymptotic."
+    with on_demand(
+        model, seed=seed, workers=workers, executor=executor, store=store, advice=advice
+    ) as runner:
+        calculations = [_Calculations(*part, rule, runner, precision, toys) for part in parts]
+        if grid is None:
+            limits = [each.chosen(freely=calculation is None) for each in calculations]
+        elif shard is not None and store is not None and toys:
+            plans = (grid_plan(each, _checked_grid(grid)) for each, _ in parts)
+            return run_shard(runner(), (r for p in plans for r in p.requests(toys)), shard, store)
+        else:
+            limits = [each.on_grid(_checked_grid(grid)) for each in calculations]
+    found = _joined(limits[0], limits[1], parts[1][0].notes) if len(limits) > 1 else limits[0]
+    described = {
+        "asymptotic": f"asymptotic ({asimov} Asimov)",
+        "saddlepoint": f"{problem.ensemble}, saddle points",
+        "exact": f"{problem.ensemble}, exact sum",
+    }
+    return _result(
+        problem, family, cl, expected, found, described.get(found.calculation, problem.ensemble)
+    )
+
+
+def _by_formulas(calculator: Asymptotics, rule: Rule, levels: Sequence[float]) -> Limits:
+    if rule.modified:
+        observed, band = calculator.limits(rule.cl, band=bool(levels))
+        values = np.array([observed, *band])
+    else:
+        values = asymptotic_clsb(calculator, rule.cl, levels)
+    trace = partial(traced, calculator, rule.modified)
+    return Limits(calculation="asymptotic", values=values, trace=trace)
+
+
+@dataclass
+class _Calculations:
+    """The ways to the observed limit of a problem, and to its limits at the `levels`."""
+
+    problem: Problem
+    levels: Sequence[float]
+    rule: Rule
+    runner: Callable[[], Runner]
+    precision: float | None
+    toys: int | None
+
+    def chosen(self, *, freely: bool) -> Limits:
+        """A method that names toys still gets an exact answer, unless their number is given."""
+        problem, exact = self.problem, freely or self.toys is None
+        return choose(
+            closed_form=partial(single_count_limits, problem, self.rule, self.levels)
+            if exact
+            else None,
+            formulas=self._at_large_counts if freely else None,
+            sums=self._by_sums if exact else None,
+            toys=self._by_toys,
+            keeps_ties=problem.keeps_ties,
+        )
+
+    @cached_property
+    def _formulas(self) -> Limits:
+        return _by_formulas(self.problem.asymptotics, self.rule, self.levels)
+
+    @cached_property
+    def _scale(self) -> float:
+        """A typical limit."""
+        return self.problem.asymptotics.typical_limit(self.rule.cl)
+
+    def _at_large_counts(self) -> Limits:
+        """Classical limits follow the choice for CLs."""
+        problem, cl, formulas = self.problem, self.rule.cl, self._formulas
+        band = self.levels[: len(BAND)] if len(self.levels) >= len(BAND) else []
+        cls = (
+            formulas
+            if self.rule.modified
+            else _by_formulas(problem.asymptotics, Rule(True, cl), band)
+        )
+        large = approximate_cls(problem, cl, cls.values)
+        if not large.corrected:
+            return replace(formulas, reason=large.reason)
+        if not self.rule.modified:
+            raise Unsuitable("The formulas need a correction that only CLs has")
+        trace = large.corrected.trace
+        return Limits(
+            calculation="saddlepoint", values=large.limits, trace=trace, reason=large.reason
+        )
+
+    def _by_sums(self) -> Limits:
+        guesses = self._formulas.values
+        return summed_limits(self.problem, self.rule, guesses, self.levels, self._scale)
+
+    def _by_toys(self) -> Limits:
+        search = ToySearch(
+            self.problem, self.runner(), self.rule, self._scale, self.precision, self.toys
+        )
+        return search.limits(self._formulas.values, self.levels)
+
+    def on_grid(self, grid: list[float]) -> Limits:
+        scan = ToyScan(grid_plan(self.problem, grid), self.runner(), self.toys or 1000, self.levels)
+        if not scan.tails.clb[0].all():
+            raise InferenceError("No background toy resembles the data. Ask for more toys.")
+        curves = [scan.curve(self.rule, row) for row in scan.rows]
+        replicas = np.transpose([curve.limits() for curve in curves])
+        values = replicas[0]
+        outside = (values > grid[-1]) | ((values < grid[0]) & (self.rule.modified | (values > 0)))
+        if outside.any():
+            which = "The observed limit" if outside[0] else "Part of the expected band"
+            raise InferenceError(
+                f"{which} lies outside the grid, at about {max(values[outside][0], 0):.3g}. "
+                "Widen the grid"
+                + ("." if outside[0] else ", or leave out the band (--no-expected).")
+            )
+        return Limits(
+            calculation="toys",
+            values=values,
+            errors=spread(replicas),
+            gaps=tuple(curves[0].gaps(values[0])),
+            toys=scan.toys.toys,
+            failed=scan.toys.failed,
+            seed=self.runner().seed,
+            curve=curves[0].table(),
+            expected_curves=np.column_stack([grid, *(curve.probability for curve in curves[1:])]),
+        )
+
+
+def _joined(observed: Limits, band: Limits, notes: tuple[str, ...]) -> Limits:
+    """The observed limit of one calculation, with the band of another."""
+    errors = [np.zeros(len(f.values)) if f.errors is None else f.errors for f in (observed, band)]
+    reason = observed.reason
+    if reason and band.calculation != observed.calculation:
+        reason += f" For the band: {band.reason}"
+    return replace(
+        observed,
+        values=np.append(observed.values[0], band.values[1:]),
+        errors=np.append(errors[0][0], errors[1][1:]),
+        toys=observed.toys + band.toys,
+        failed=observed.failed + band.failed,
+        seed=band.seed if observed.seed is None else observed.seed,
+        expected_curves=band.expected_curves,
+        trace=partial(_joined_trace, observed, band),
+        notes=(*observed.notes, *band.notes, *notes),
+        reason=reason,
+    )
+
+
+def _joined_trace(observed: Limits, band: Limits, values: Floats) -> Floats:
+    """NaN where toys did not reach."""
+    first: Any = observed.trace(values)[:, :2] if observed.trace else observed.curve
+    rest: Any = np.delete(band.trace(values), 1, axis=1) if band.trace else band.expected_curves
+    columns = [(table[:, 0], column) for table in (first, rest) for column in table.T[1:]]
+    return np.transpose([values, *(np.interp(values, *c, np.nan, np.nan) for c in columns)])
+
+
+def _checked_statistic(name: str) -> Statistic:
+    if (statistic := statistic_named(name)).side <= 0:
+        raise InputError(f"An upper limit needs qtilde, q, lep or tevatron, not {statistic.name}.")
+    return statistic
 
 
 def _checked_grid(grid: Sequence[float]) -> list[float]:
@@ -111,36 +235,14 @@ def _checked_grid(grid: Sequence[float]) -> list[float]:
     return values
 
 
-def _on_grid(pool: Pool, rule: Rule) -> Limits:
-    values, errors = crossings(pool, rule)
-    grid = pool.plan.values
-    if not pool.tails.clb[0].all():
-        raise InferenceError("No background toy resembles the data. Ask for more toys.")
-    outside = (values > grid[-1]) | ((values < grid[0]) & (rule.modified | (values > 0)))
-    if outside.any():
-        which = "The observed limit" if outside[0] else "Part of the expected band"
-        raise InferenceError(
-            f"{which} lies outside the grid, at about {max(values[outside][0], 0):.3g}. "
-            "Widen the grid" + ("." if outside[0] else ", or leave out the band (--no-expected).")
-        )
-    observed, band = curves(pool, rule, OBSERVED), curves(pool, rule, EXPECTED)
-    return Limits(values, errors, pool.toys, pool.failed, observed, band)
-
-
 def _result(
-    problem: Problem,
-    family: str,
-    cl: float,
-    expected: bool,
-    calculation: str,
-    found: Limits,
-    seed: int | None = None,
+    problem: Problem, family: str, cl: float, expected: bool, found: Limits, ensemble: str
 ) -> FrequentistLimit:
     values = found.values
     errors = np.zeros(len(values)) if found.errors is None else found.errors
     extra: dict[str, Any] = {}
     warnings = [
-        *problem.asymptotics.warnings(values[0]),
+        *problem.warnings(values[0]),
         *failure_warnings(found.failed, found.toys),
     ]
     warnings += found.notes
@@ -155,19 +257,18 @@ def _result(
             "The interval is empty: the data lie so far below the background that every signal, "
             "even none, is excluded. CLs and Feldman-Cousins limits do not have this problem."
         )
-    band = np.maximum.accumulate(values[1:])
-    warnings += range_warnings(problem.asymptotics, values[0], (0.0, *band))
-    ensemble = {
-        "asymptotic": problem.asymptotics.ensemble,
-        "saddlepoint": f"{problem.ensemble}, saddle points",
-        "exact": f"{problem.ensemble}, exact sum",
-    }.get(calculation, problem.ensemble)
+    band = np.where(np.isnan(values[1:]), np.nan, np.fmax.accumulate(values[1:]))
+    warnings += range_warnings(
+        problem.asymptotics, values[0], (0.0, *np.nan_to_num(band, posinf=math.inf))
+    )
+    ends = [0.0, *(end for gap in found.gaps for end in gap), float(values[0])]
     return FrequentistLimit(
-        method=f"{family}-{calculation}",
+        method=f"{family}-{found.calculation}",
         poi=problem.poi,
         cl=cl,
         observed=_or_empty(values[:1])[0],
         empty=empty,
+        segments=() if empty else tuple(zip(ends[::2], ends[1::2], strict=True)),
         mc_error=float(errors[0]),
         expected=_or_empty(band) if expected else None,
         expected_errors=tuple(errors[1:].tolist()) if expected and found.toys else None,
@@ -178,7 +279,8 @@ def _result(
         curve=found.curve,
         expected_curves=found.expected_curves,
         trace=found.trace,
-        seed=seed,
+        seed=found.seed,
+        reason=found.reason,
         warnings=tuple(warnings),
         **extra,
     )

@@ -18,13 +18,14 @@ from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.executors import require_toys
+from muhat.ensembles.mixture import Mixture
 from muhat.ensembles.sources import FREQUENTIST, Ensemble
+from muhat.ensembles.weighted import TIE, Tail, failure_warnings, tail_of
 from muhat.exact.arguments import require_number
 from muhat.exact.normal import p_to_z, z_to_p
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TIE, TOY_EFFORT, Tail, at_least, failure_warnings
-from muhat.frequentist.mixture import Mixture
+from muhat.frequentist.batch import TOY_EFFORT
 from muhat.frequentist.records import Basis
 
 MAX_SIGMAS = 8.0
@@ -165,7 +166,7 @@ def power(
         )
     observed = float(_ratios(first, second, model.data[None])[0])
     tails = _reached(values, observed, null_weights), _reached(-values, -observed, other_weights)
-    found = _normalised(values, critical, other_weights)
+    found, failed = tail_of(values, critical, other_weights), int(np.isnan(values).sum())
     return Power(
         method="toys",
         size=under_null.probability,
@@ -183,9 +184,9 @@ def power(
         statistic="likelihood ratio",
         ensemble=FREQUENTIST,
         toys=len(rows),
-        failed_fits=found.failed,
+        failed_fits=failed,
         seed=runner.seed,
-        warnings=(*model.warnings, *failure_warnings(found.failed, len(rows))),
+        warnings=(*model.warnings, *failure_warnings(failed, len(rows))),
     )
 
 
@@ -208,18 +209,9 @@ def _curve(rows: Floats) -> tuple[Floats, Floats, Floats]:
     return rows[:, 0], sizes, powers
 
 
-def _normalised(values: Floats, threshold: float, weights: Floats) -> Tail:
-    """P(T ≥ threshold) with the weights scaled to sum to 1, so that it never exceeds 1."""
-    tail, fitted = at_least(values, threshold, weights), ~np.isnan(values)
-    shares = weights[fitted] / weights[fitted].sum()
-    probability = min(tail.probability / weights[fitted].mean(), 1.0)
-    influences = shares * ((values[fitted] >= threshold - TIE) - probability)
-    return Tail(float(probability), float(np.linalg.norm(influences)), tail.failed)
-
-
 def _reached(values: Floats, threshold: float, weights: Floats) -> Tail | None:
     """The tail, if enough toys carry it."""
-    tail = _normalised(values, threshold, weights)
+    tail = tail_of(values, threshold, weights)
     return tail if tail.error * math.sqrt(_LEAST_TAIL_TOYS) < tail.probability else None
 
 

@@ -13,11 +13,10 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.ensembles.blocks import Job, Key, block_size
+from muhat.ensembles.mixture import Mixture, log_weights
+from muhat.ensembles.weighted import Stream, requests
 from muhat.fitting.profile import restarting
-from muhat.frequentist.batch import statistic_values
-from muhat.frequentist.mixture import Mixture, log_weights
-from muhat.frequentist.problem import Problem
-from muhat.frequentist.statistics import Statistic
+from muhat.frequentist.problem import Problem, ToyStatistic
 
 TYPICAL_DEPTH = 2.0  # at a limit, the data lie about this many deviations below the hypothesis
 _USUAL_FITS = 40  # for one toy of each source. A heavier plan has smaller blocks, and fewer toys.
@@ -44,19 +43,16 @@ class _Task:
     mixture: Mixture
     own: int
     counts: Floats
-    statistic: Statistic
-    basins: tuple[Floats, ...]
+    values: ToyStatistic
 
     def __call__(self, generator: np.random.Generator, size: int) -> Floats:
         prior, points = self.mixture
         datasets, logs = self.mixture.draw_from(np.full(size, self.own), generator)
         start, tested = points[self.own], points[1 : 1 + len(self.counts)]
-        if start[prior.index] < 0 and self.statistic.bounded:
+        if start[prior.index] < 0 and self.values.statistic.bounded:
             start = prior.truth
         rows = np.empty((size, len(tested), 3))
-        rows[:, :, 0] = statistic_values(
-            prior.model, self.statistic, prior.index, tested, datasets, start, basins=self.basins
-        )
+        rows[:, :, 0] = self.values(tested, datasets, start)
         for column, counts in enumerate(self.counts):
             rows[:, column, 1:] = np.exp(log_weights(logs, counts)[:, [1 + column, 0]])
         return rows
@@ -75,16 +71,19 @@ class Plan:
         self.problem, self.values, self.sources = problem, np.array(values), sources
         self._tested = [problem.truth(value) for value in values]
         self._prior = problem.source(0.0 if problem.statistic.side > 0 else values[0])
-        self.observed = [problem.observed(value) for value in values]
-        self._basins = problem.basins_for(np.array(self._tested))
-        fits = sum(each.share * len(each.columns) for each in sources) * (1 + len(self._basins))
+        self.thresholds = [problem.threshold(value) for value in values]
+        truths = [*self._tested, *[self._prior.truth] * len(values)]
+        self._values = problem.for_toys(np.array(self._tested), np.array(truths))
+        fits = sum(each.share * len(each.columns) for each in sources)
+        fits *= 1 + len(self._values.basins)
         self.heaviness = max(round(fits / _USUAL_FITS), 1)
         self.size = max(block_size(problem.model) // self.heaviness, 1)
         labels = ",".join(source.label for source in sources)
         key: Key = purpose, problem.poi, problem.statistic.name, problem.ensemble, *values
-        self.jobs = [
-            Job((*key, labels, source.label), self._task(source), self._block(source))
-            for source in sources
+        key += (*problem.label, labels)
+        self.streams = [
+            Stream(Job((*key, each.label), self._task(each), self._block(each)), each.columns)
+            for each in sources
         ]
 
     def _block(self, source: Source) -> int:
@@ -100,13 +99,13 @@ class Plan:
                 points.append(other.truth)
             counts[np.isin(source.columns, other.columns), place] += self._block(other)
         mixture, own = Mixture(self._prior, np.array(points)), places[source.truth.tobytes()]
-        return _Task(mixture, own, counts[:, : len(points)], self.problem.statistic, self._basins)
+        return _Task(mixture, own, counts[:, : len(points)], self._values)
 
     def whole_blocks(self, toys: float) -> int:
         return self.size * math.ceil(toys / self.size)
 
     def requests(self, toys: int) -> list[tuple[Job, int]]:
-        return [(job, -(-job.size * toys // self.size)) for job in self.jobs]
+        return requests(self.streams, self.size, toys)
 
 
 def _at(problem: Problem, value: float, columns: Sequence[int], share: float = 1.0) -> Source:
@@ -162,6 +161,18 @@ def observed_plan(problem: Problem, values: Sequence[float]) -> Plan:
     sources += [_at(problem, 0.0, columns), *_deficits(problem, columns, 1.3)]
     sources.append(_like_observed(problem, values[len(values) // 2], columns))
     return Plan("observed", problem, values, sources)
+
+
+def close_up_plan(problem: Problem, values: Sequence[float]) -> Plan:
+    """For a few close values whose tail is reached in ways that only the signal's own toys show."""
+    columns = range(len(values))
+    deficit = _below(problem, 0.0, _BAND_DEFICIT, columns)
+    sources = [_at(problem, 0.0, columns, 0.5), deficit._replace(share=0.25)]
+    sources += _deficits(problem, columns, 2.5)
+    for column, value in enumerate(values):
+        sources.append(_at(problem, value, _neighbours(columns, column)))
+        sources.append(_below(problem, value, TYPICAL_DEPTH + 0.7, [column]))
+    return Plan("close-up", problem, values, sources)
 
 
 def band_plan(

@@ -65,12 +65,18 @@ def profile_interval(model: Model, *, cl: float, poi: str | None = None) -> Conf
     level = float(ndtri((1 + cl) / 2))
     profile = free_profile(model, poi, level**2 / 2 + 0.1)
     segments = restarting(lambda: segments_below(profile, level), profile.basins)
-    low, high, name = segments[0][0], segments[-1][1], model.parameters.labels[profile.index]
+    return interval_of(profile, segments, cl)
+
+
+def interval_of(
+    profile: Profile, segments: list[tuple[float, float]], cl: float
+) -> ConfidenceInterval:
+    model, low, high = profile.model, segments[0][0], segments[-1][1]
+    name = model.parameters.labels[profile.index]
     warnings = [
         f"The likelihood does not fall far enough towards {end:g}, so the interval reaches it."
         if math.isinf(end)
-        else f"The interval ends at the bound {name} = {end:g}, where it may not cover as stated. "
-        "The method 'feldman-cousins' does."
+        else f"The interval ends at the bound {name} = {end:g}."
         for end, bound in zip((low, high), profile.region.bounds[:, profile.index], strict=True)
         if end == bound
     ]

@@ -8,15 +8,26 @@ from muhat.core.arrays import Floats
 from muhat.core.records import BAND_HEADER, Interval, Limit, band_cells
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 
+# No figure is shown whose relative Monte Carlo error is larger.
+WORST_ERROR = 0.1
+
+
+def probability_cell(probability: float, error: float) -> str:
+    """A p-value with its error, or an upper bound if too few toys reached it."""
+    if error > WORST_ERROR * probability:
+        return f"< {min(probability + 2 * error, 1.0):.2g}"
+    return with_error(probability, error)
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Basis:
-    """How a test statistic's distribution was found."""
+    """How a test statistic's distribution was found. `reason` says why, if muhat chose."""
 
     statistic: str
     ensemble: str
     toys: int = 0
     failed_fits: int = 0
+    reason: str | None = None
 
     def basis(self) -> str:
         toys = f", {self.toys:,} toys" if self.toys else ""
@@ -28,13 +39,16 @@ class Basis:
 class FrequentistLimit(Basis, Limit):
     """A limit that excludes every signal is NaN (null in JSON); `empty` says so of `observed`.
 
-    `expected_errors` are the band's Monte Carlo errors. A power-constrained limit keeps the
+    `segments` are the stretches that are not excluded, of which the last ends at `observed`.
+    `expected_errors` are the band's Monte Carlo errors. An edge that toys could not fix to 10% is
+    NaN, and so is its error. A power-constrained limit keeps the
     classical one in `unconstrained`. Toys and sums keep rows of (μ, CLs or CLs+b) in `curve`, and
     of (μ, its finite band) in `expected_curves`. For a formula, `trace(values)` calculates such
     rows on request: (μ, the observed probability, its band).
     """
 
     empty: bool = False
+    segments: tuple[tuple[float, float], ...] = ()
     expected_errors: tuple[float, ...] | None = None
     unconstrained: float | None = None
     curve: Floats | None = field(default=None, metadata=UNEXPORTED)
@@ -48,8 +62,13 @@ class FrequentistLimit(Basis, Limit):
         errors = self.mc_error, *(self.expected_errors or [0.0] * len(limits))
         for place, (limit, error) in enumerate(zip(limits, errors, strict=False), start=1):
             shown = with_error(limit, error) if error else cells[place]
-            cells[place] = "empty" if math.isnan(limit) else shown
-        return [table._replace(rows=[(*cells, basis)])]
+            cells[place] = "empty" if math.isnan(limit) and not math.isnan(error) else shown
+        tables = [table._replace(rows=[(*cells, basis)])]
+        if len(self.segments) > 1:
+            rows = [(self.method, number(low, 3), number(high, 3)) for low, high in self.segments]
+            title = f"Values of {self.poi} that are not excluded"
+            tables.append(Table(title, ("method", "from", "to"), rows))
+        return tables
 
 
 @dataclass(frozen=True)
@@ -88,10 +107,12 @@ class HypothesisTest(Basis, Result):
         title = f"Test of {self.poi} = {number(self.value)}"
         start = self.method, number(self.observed_statistic)
         if self.cls is None:
-            row = (*start, with_error(self.p_value, self.mc_error), self.basis())
+            row = (*start, probability_cell(self.p_value, self.mc_error), self.basis())
             return [Table(title, ("method", "statistic", "p-value", "basis"), [row])]
         header = ("method", "statistic", "CLs", "CLs+b", "CLb", *BAND_HEADER, "basis")
-        tails = with_error(self.cls, self.mc_error), number(self.clsb), number(self.clb)
+        tails = probability_cell(self.cls, self.mc_error), number(self.clsb), number(self.clb)
+        if self.mc_error > WORST_ERROR * self.cls:
+            tails = tails[0], "-", "-"
         return [Table(title, header, [(*start, *tails, *band_cells(self.expected), self.basis())])]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 
@@ -14,14 +14,20 @@ from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError, require_choice, require_level
 from muhat.core.files import PathLike
 from muhat.core.levels import ONE_SIGMA
-from muhat.core.model import Model, Region
+from muhat.core.model import Effort, Model, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
 from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.sources import FREQUENTIST
+from muhat.ensembles.weighted import WeightedToys, failure_warnings, plain
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT, at_least, failure_warnings
+from muhat.fitting.profile import restarting
+from muhat.frequentist.batch import TRIAL_TOYS, sufficient_effort
+from muhat.frequentist.chooser import choose, toys_asked_for
+from muhat.frequentist.profile_interval import free_profile, segments_below
 from muhat.frequentist.records import Basis
-from muhat.frequentist.surface import Ranges, Surface, pair_of, plane_for
+from muhat.frequentist.surface import Plane, Ranges, Surface, pair_of, plane_for
+from muhat.frequentist.ties import ties_of
+from muhat.frequentist.validity import RIVAL_RISE, profile_covers
 
 _DEFAULT_POINTS = {"profile": 41, "feldman-cousins": 21}
 MAX_POINTS = 301
@@ -74,7 +80,7 @@ def confidence_region(
     model: Model,
     pois: tuple[str, str] | None = None,
     *,
-    method: str = "profile",
+    method: str = "auto",
     cl: float = ONE_SIGMA,
     ranges: Ranges | None = None,
     points: int | None = None,
@@ -86,32 +92,54 @@ def confidence_region(
 ) -> ConfidenceRegion:
     """The joint region of two parameters (by default the model's two), with the others profiled.
 
-    method: "profile" (χ² with two degrees of freedom) or "feldman-cousins" (toys).
+    method: "profile" (χ² with two degrees of freedom) or "feldman-cousins" (toys). "auto" uses
+        the first only where it covers.
     ranges: {name: (low, high)} for the grid. By default it is fitted around the region.
     points: along each side of the grid. toys: at each point of it that is near the outline.
     """
-    require_choice("region method", method, _DEFAULT_POINTS)
+    require_choice("region method", method, ["auto", *_DEFAULT_POINTS])
     require_level(cl)
-    points = _DEFAULT_POINTS[method] if points is None else points
-    if not (isinstance(points, Integral) and 5 <= points <= MAX_POINTS):
+    if points is not None and not (isinstance(points, Integral) and 5 <= points <= MAX_POINTS):
         raise InputError(f"points must be a whole number from 5 to {MAX_POINTS}, not {points!r}.")
-    names, by_toys = pair_of(model, pois), method == "feldman-cousins"
-    level = math.sqrt(-2 * math.log1p(-cl))
-    plane = plane_for(model, names, level, ranges or {}, physical=by_toys)
-    toys = max(1000, math.ceil(100 / (1 - cl))) if toys is None else toys
-    with Runner(
-        model, seed=seed, workers=workers, executor=executor, store=store,
-        advice="The method 'profile' is quick.",
-    ) as runner:  # fmt: skip
-        tester = _Tester(runner, toys, 1 - cl)
-        runner.progress.expected = 6 * points * toys
-        for attempt in range(_WIDENINGS + 1):
-            surface = plane.surface(points)
-            p_values = tester.p_values(surface) if by_toys else np.exp(-surface.rises / 2)
-            cut = surface.open_sides(p_values > 1 - cl)
-            if attempt == _WIDENINGS or (wider := plane.widened(cut)) is None:
-                break
-            plane = wider
+    names, level = pair_of(model, pois), math.sqrt(-2 * math.log1p(-cl))
+    plane = plane_for(model, names, level, ranges or {}, physical=method == "feldman-cousins")
+    count = max(1000, math.ceil(100 / (1 - cl))) if toys is None else toys
+
+    def by_profile() -> ConfidenceRegion:
+        reason = None
+        for name in names if method == "auto" else ():
+            profile = free_profile(model, name, level**2 / 2 + RIVAL_RISE, plane.region)
+            segments = restarting(partial(segments_below, profile, level), profile.basins)
+            reason = profile_covers(profile, segments, cl)
+        found = _region(plane, names, cl, points or _DEFAULT_POINTS["profile"], None)
+        return replace(found, reason=reason)
+
+    def by_toys() -> ConfidenceRegion:
+        with Runner(
+            model, seed=seed, workers=workers, executor=executor, store=store,
+            advice="The method 'profile' is quick.",
+        ) as runner:  # fmt: skip
+            side = points or _DEFAULT_POINTS["feldman-cousins"]
+            runner.progress.expected = 6 * side * count
+            return _region(plane, names, cl, side, _Tester(runner, count, 1 - cl))
+
+    if method != "auto":
+        return by_profile() if method == "profile" else by_toys()
+    return choose(formulas=by_profile if toys is None else toys_asked_for, toys=by_toys)
+
+
+def _region(
+    plane: Plane, names: tuple[str, str], cl: float, points: int, tester: "_Tester | None"
+) -> ConfidenceRegion:
+    model = plane.model
+    for attempt in range(_WIDENINGS + 1):
+        surface = plane.surface(points)
+        p_values = tester.p_values(surface) if tester else np.exp(-surface.rises / 2)
+        cut = surface.open_sides(p_values > 1 - cl)
+        if attempt == _WIDENINGS or (wider := plane.widened(cut)) is None:
+            break
+        plane = wider
+    toys, failed = (tester.total, tester.failed) if tester else (0, 0)
     contours = _outlines(surface, p_values, cl)
     corners = np.concatenate(contours)
     beyond = [
@@ -121,7 +149,7 @@ def confidence_region(
         if is_cut
     ]
     return ConfidenceRegion(
-        method=method,
+        method="feldman-cousins" if tester else "profile",
         pois=names,
         cl=cl,
         estimate=tuple(surface.best[plane.indices].tolist()),
@@ -130,17 +158,17 @@ def confidence_region(
         axes=surface.axes,
         twice_delta_nll=surface.rises,
         p_values=p_values,
-        statistic="ttilde" if by_toys else "t",
-        ensemble=FREQUENTIST if by_toys else "asymptotic",
-        toys=tester.total,
-        failed_fits=tester.failed,
-        mc_error=math.sqrt(cl * (1 - cl) / toys) if by_toys else 0.0,
-        seed=runner.seed if by_toys else None,
+        statistic="ttilde" if tester else "t",
+        ensemble=FREQUENTIST if tester else "asymptotic",
+        toys=toys,
+        failed_fits=failed,
+        mc_error=math.sqrt(cl * (1 - cl) / tester.toys) if tester else 0.0,
+        seed=tester.runner.seed if tester else None,
         warnings=(
             *model.warnings,
             *model.remarks(surface.best),
             *beyond,
-            *failure_warnings(tester.failed, tester.total),
+            *failure_warnings(failed, toys),
         ),
     )
 
@@ -168,24 +196,35 @@ class _Tester:
     alpha: float
     total: int = 0
     failed: int = 0
+    effort: Effort | None = None
 
     def p_values(self, surface: Surface) -> Floats:
         p_values = np.exp(-surface.rises / 2)
         done = ~np.isfinite(surface.rises)
+        plane = surface.plane
         while len(places := np.argwhere(_borders(p_values > self.alpha) & ~done)):
-            jobs = [self._job(surface, surface.points[i, j]) for i, j in places]
-            results = self.runner.run_all((job, self.toys) for job in jobs)
-            for (i, j), values in zip(places, results, strict=True):
-                tail = at_least(values, surface.rises[i, j])
-                p_values[i, j], done[i, j] = tail.probability or 0.5 / self.toys, True
-                self.total, self.failed = self.total + self.toys, self.failed + tail.failed
+            truths, rises = surface.points[*places.T], surface.rises[*places.T]
+            allowances = [
+                ties_of(plane.model, plane.model.data, surface.best, x, plane.indices).allowance
+                for x in truths
+            ]
+            streams = [
+                plain(self._job(plane, truth))._replace(columns=[column])
+                for column, truth in enumerate(truths)
+            ]
+            toys = WeightedToys(self.runner, streams, (rises - allowances).tolist(), self.toys)
+            p_values[*places.T] = [toys.tail(column).probability for column in range(len(places))]
+            done[*places.T] = True
+            self.total, self.failed = self.total + toys.toys, self.failed + toys.failed
         return p_values
 
-    def _job(self, surface: Surface, truth: Floats) -> Job:
-        plane = surface.plane
-        task = partial(_toy_block, plane.model, plane.region, plane.held, truth)
+    def _job(self, plane: Plane, truth: Floats) -> Job:
+        block = partial(_toy_block, plane.model, plane.region, plane.held, truth)
+        self.effort = self.effort or sufficient_effort(
+            lambda effort: block(effort, np.random.default_rng(0), TRIAL_TOYS)
+        )
         key = ("region", *(f"{i}={truth[i].hex()}" for i in plane.indices))
-        return Job(key, task, block_size(plane.model))
+        return Job(key, partial(block, self.effort), block_size(plane.model))
 
 
 def _borders(inside: Flags) -> Flags:
@@ -199,12 +238,13 @@ def _toy_block(
     region: Region,
     held: Region,
     truth: Floats,
+    effort: Effort,
     generator: np.random.Generator,
     size: int,
 ) -> Floats:
     starts = np.tile(truth, (size, 1))
     datasets = model.draw(starts, generator, auxiliary=True)
-    there = minimise_each(model, starts, datasets, held, TOY_EFFORT)
-    free = minimise_each(model, there.points, datasets, region, TOY_EFFORT)
+    there = minimise_each(model, starts, datasets, held, effort)
+    free = minimise_each(model, there.points, datasets, region, effort)
     rises = 2 * np.maximum(there.values - free.values, 0)
     return np.where(there.converged & free.converged, rises, np.nan)

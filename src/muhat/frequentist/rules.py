@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,26 +10,59 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from muhat.core.arrays import Floats
+from muhat.ensembles.weighted import Distribution
 from muhat.fitting.profile import restarting
 from muhat.frequentist.asymptotic import Asymptotics
-from muhat.frequentist.tails import Tails
 
 # In units of the median limit: CLs+b is not followed closer to zero than this.
 NEAR_ZERO = 0.02
 
 
-class Limits(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Limits:
     """The observed limit, then one for each quantile. Zero means that every signal is excluded."""
 
+    calculation: str
     values: Floats
     errors: Floats | None = None
+    gaps: tuple[tuple[float, float], ...] = ()  # excluded stretches below the observed limit
     toys: int = 0
     failed: int = 0
+    seed: int | None = None
     # Rows of (μ, the observed CLs or CLs+b), and of (μ, the same at each quantile).
     curve: Floats | None = None
     expected_curves: Floats | None = None
     trace: Callable[[Floats], Floats] | None = None
     notes: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+class Tails(NamedTuple):
+    """With an entry for the observed statistic, then one for each quantile of the background."""
+
+    clsb: Floats
+    clb: Floats
+
+    @property
+    def cls(self) -> Floats:
+        """NaN where no outcome was as extreme."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.minimum(self.clsb / self.clb, 1.0)
+
+
+def tails_of(
+    distribution: Distribution,
+    threshold: float,
+    levels: Sequence[float],
+    allowance: Callable[[float], float],
+) -> Tails:
+    """By (replica, entry), for weights under the signal and under the background.
+
+    A level's statistic is the most background-like at which CLb has reached it, less `allowance`.
+    """
+    quantiles = [distribution.quantile(level, hypothesis=1) for level in levels]
+    thresholds = [np.array(threshold), *(each - allowance(float(each[0])) for each in quantiles)]
+    return Tails(*np.transpose([distribution.tails(each) for each in thresholds]))
 
 
 class Rule(NamedTuple):

@@ -8,25 +8,30 @@ surface of equal statistic is flat there. Noisy copies of the saddle point measu
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import kl_div
 
-from muhat.core.arrays import Flags, Floats
-from muhat.core.model import Model
+from muhat.core.arrays import Floats
+from muhat.core.errors import InferenceError
+from muhat.core.model import Cells, Model
 from muhat.fitting.minimise import NEAREST
+from muhat.frequentist.chooser import Unsuitable
 from muhat.frequentist.problem import Problem
-from muhat.models.binned.model import BinnedModel
 
 _MOST_ROUNDS, _MOST_STEPS = 8, 20
 _SETTLED, _REACHED = 0.01, 1e-3  # in standard deviations
 _COPIES = (24, 200)  # a step between the two can miss the rare copies that cross a bend
 _LEAST_MEAN = 1e-9
+_SMALL_COUNT = 10.0  # below it Gaussian noise would often turn a count negative
 
 
-class NoSaddle(Exception):
-    """The search did not settle, so the problem is far from Gaussian."""
+class NoSaddle(Unsuitable):
+    def __str__(self) -> str:
+        return "The statistic is so far from Gaussian that it has no saddle point"
 
 
 def settled_mean(draw: Callable[[int], Floats], tolerance: float) -> tuple[float, float]:
@@ -55,29 +60,27 @@ class Saddle(NamedTuple):
     slope: "_Slope"
 
 
-def mean_shift(model: Model, fits: Floats, truths: Floats) -> float:
-    """How much larger the mean ln L(fits[0])/L(fits[1]) is at one truth than at the other."""
-    heights = np.array([model.evaluate_each(fits, model.asimov(x)[None])[0] for x in truths])
-    return float(np.diff(heights[0] - heights[1])[0]) if np.isfinite(heights).all() else math.nan
-
-
-def ratio_width(model: Model, fits: Floats) -> float:
-    """The standard deviation of 2 ln L(fits[0])/L(fits[1]); NaN if one rules out the other."""
-    shift = mean_shift(model, fits, fits)
-    return 2 * math.sqrt(shift) if shift > 0 else math.nan
-
-
 class _Slope:
     """The statistic with two fits held, in units of its `width`, and the tilt that changes it."""
 
-    def __init__(self, model: BinnedModel, counts: Flags, fits: Fits) -> None:
-        self._model, self._counts, self.fits = model, counts, fits
-        self.width = ratio_width(model, np.array(fits))
-        if math.isnan(self.width):
+    def __init__(self, model: Model, cells: Cells, fits: Fits) -> None:
+        self._model, self._counts, self.fits = model, cells.is_count, fits
+        means = np.array([cells.asimov(x) for x in fits])
+        # The variance of a log-likelihood ratio is the shift of its mean between the two fits.
+        shift = -float(np.diff(self.statistic(means))[0])
+        if not shift > 0:
             raise NoSaddle
-        means = np.array([model.asimov(x) for x in fits])
-        free, held = np.where(counts, np.log(np.maximum(means, _LEAST_MEAN)), means)
+        self.width = math.sqrt(2 * shift)
+        free, held = np.where(self._counts, np.log(np.maximum(means, _LEAST_MEAN)), means)
         self._direction = 2 * (free - held) / self.width
+
+    def depth(self, centre: Floats, tilt: float, data: Floats) -> float:
+        """The signed root of the deviance of `data`, which `tilt` made from `centre`."""
+        counts = self._counts
+        moved = np.array([centre, np.where(counts, centre, data)])
+        gaussian = tilt * float(np.diff(self.statistic(moved))[0]) / self.width
+        deviance = gaussian + 2 * float(kl_div(data[counts], centre[counts]).sum())
+        return math.copysign(math.sqrt(max(deviance, 0.0)), tilt)
 
     def statistic(self, datasets: Floats) -> Floats:
         points, twice = np.repeat(self.fits, len(datasets), axis=0), np.vstack([datasets] * 2)
@@ -111,12 +114,20 @@ class _Slope:
 
 
 class Saddles:
-    def __init__(self, problem: Problem, model: BinnedModel) -> None:
-        self.problem, self.model = problem, model
-        counts = np.zeros(len(model.data), dtype=bool)
-        counts[model.layout.count_entries] = True
-        self._counts, self._slope = counts, partial(_Slope, model, counts)
-        self._noise = cache(self._drawn_noise)
+    """For signals up to about `largest`."""
+
+    def __init__(self, problem: Problem, largest: float) -> None:
+        self.problem, self.model = problem, problem.model
+        self._points = np.array([problem.truth(0.0), problem.asymptotics.observed.near(largest).x])
+        self._points[1, problem.index] = largest
+        self._noises: dict[int, Floats] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_cells"}
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return self.model.cells(self._points)
 
     def reaching(self, truth: Floats, statistic: float, start: Fits) -> Saddle:
         """The likeliest data at `truth` that have this statistic."""
@@ -126,10 +137,13 @@ class Saddles:
     def at_depth(self, truth: Floats, z: float, start: Fits) -> Saddle:
         """The data with the most extreme statistic among those at the deviance z² from `truth`."""
 
-        def miss(tilts: Floats, data: Floats) -> Floats:
-            return np.array([self._depth(truth, tilts[0], data[0]) - z])
+        def move(slope: _Slope, centre: Floats) -> tuple[Floats, Floats]:
+            return slope.tilted(
+                centre,
+                lambda tilts, data: np.array([slope.depth(centre[0], tilts[0], data[0]) - z]),
+            )
 
-        return self._search(truth, start, lambda slope, data: slope.tilted(data, miss))
+        return self._search(truth, start, move)
 
     def bends(self, saddle: Saddle, copies: int) -> Floats:
         """For each noisy copy, an estimate of how much bending lowers z.
@@ -138,9 +152,7 @@ class Saddles:
         distribution. All saddles get the same noise, so that it cancels between hypotheses.
         """
         z, statistic, data, slope = saddle
-        noisy = data + self._noise(copies) * np.sqrt(np.where(self._counts, data, 1.0))
-        np.maximum(noisy, 0, out=noisy, where=self._counts)
-        level = slope.to_statistic(noisy, statistic)[1]
+        level = slope.to_statistic(self._noisy(data, copies), statistic)[1]
         values = self.problem.values(slope.fits.held[None], level, slope.fits.free)[:, 0]
         excess = (values - statistic) / slope.width
         return np.asarray(excess + z * (excess - excess.mean()) ** 2 / 2)
@@ -148,13 +160,14 @@ class Saddles:
     def _search(
         self, truth: Floats, start: Fits, move: Callable[[_Slope, Floats], tuple[Floats, Floats]]
     ) -> Saddle:
-        centre, slope = self.model.asimov(truth)[None], self._slope(start)
+        centre, slope = self._cells.asimov(truth)[None], _Slope(self.model, self._cells, start)
         for _ in range(_MOST_ROUNDS):
             (tilt,), data = move(slope, centre)
-            predicted, slope = slope.statistic(data)[0], self._refitted(slope.fits, data)
+            predicted, depth = slope.statistic(data)[0], slope.depth(centre[0], tilt, data[0])
+            slope = self._refitted(slope.fits, data)
             statistic = float(slope.statistic(data)[0])
             if abs(statistic - predicted) < _SETTLED * slope.width:
-                return Saddle(self._depth(truth, tilt, data[0]), statistic, data[0], slope)
+                return Saddle(depth, statistic, data[0], slope)
         raise NoSaddle
 
     def _refitted(self, fits: Fits, data: Floats) -> _Slope:
@@ -163,14 +176,24 @@ class Saddles:
         held = self.model.descend(fits.held[None], data, region.fixing(self.problem.index), NEAREST)
         if not (free.converged[0] and held.converged[0]):
             raise NoSaddle
-        return self._slope(Fits(free.points[0], held.points[0]))
+        return _Slope(self.model, self._cells, Fits(free.points[0], held.points[0]))
 
-    def _depth(self, truth: Floats, tilt: float, data: Floats) -> float:
-        return math.copysign(math.sqrt(2 * max(self.model.evaluate(truth, data)[0], 0)), tilt)
+    def _noisy(self, data: Floats, copies: int) -> Floats:
+        """Copies whose entries have the mean and variance of a draw around `data`."""
+        counts = self._cells.is_count
+        if copies not in self._noises:
+            self._noises[copies] = self._drawn_noise(copies)
+        noise = self._noises[copies]
+        noisy = data + noise * np.sqrt(np.where(counts, data, 1.0))
+        small = counts & (data < _SMALL_COUNT)
+        widths = np.sqrt(np.log1p(1 / np.maximum(data[small], _LEAST_MEAN)))
+        noisy[:, small] = data[small] * np.exp(widths * noise[:, small] - widths**2 / 2)
+        return np.maximum(noisy, 0, out=noisy, where=counts)
 
     def _drawn_noise(self, copies: int) -> Floats:
-        """In units of the root of each count, and as drawn for the Gaussian auxiliary data."""
-        generator, null = np.random.default_rng(0), self.problem.truth(0.0)
-        drawn = self.model.draw(np.tile(null, (copies, 1)), generator, auxiliary=True)
-        normal = generator.standard_normal(drawn.shape)
-        return np.where(self._counts, normal, drawn - self.model.asimov(null))
+        """Standard normal for the counts, and as drawn for the Gaussian data."""
+        generator, null, cells = np.random.default_rng(0), self._points[0], self._cells
+        noise = np.zeros((copies, len(cells.is_count)))
+        with suppress(InferenceError):  # a custom likelihood need not draw
+            noise = cells.draw(np.tile(null, (copies, 1)), generator) - cells.asimov(null)
+        return np.where(cells.is_count, generator.standard_normal(noise.shape), noise)

@@ -15,9 +15,14 @@ class Statistic(NamedTuple):
     side: int  # +1: only an estimate below μ counts; −1: only one above; 0: both
 
     def region(self, model: Model, index: int) -> Region:
+        """The model's bounds hold, except for a lower one that rules out what is being tested."""
         region = model.region()
-        upper = region.bounds[1, index]
-        return region.allowing(index, 0.0 if self.bounded else -math.inf, upper)
+        lower, upper = region.bounds[:, index]
+        if self.bounded:
+            lower = 0.0 if self.side else max(lower, 0.0)
+        elif lower == 0 or (lower > 0 and self.side):
+            lower = -math.inf
+        return region.allowing(index, lower, upper)
 
     def check(self, value: float) -> None:
         if not math.isfinite(value) or (self.bounded and value < 0):
@@ -39,3 +44,18 @@ def statistic_named(name: str) -> Statistic:
     if spelled not in STATISTICS:
         raise unknown("statistic", name, STATISTICS)
     return STATISTICS[spelled]
+
+
+class _WithinBounds(Statistic):
+    """t for a parameter that keeps its own bounds."""
+
+    def region(self, model: Model, index: int) -> Region:
+        region = model.region()
+        return region.allowing(index, *region.bounds[:, index])
+
+
+def ordering(model: Model, index: int, *, physical: bool = True) -> Statistic:
+    """The statistic of a two-sided interval. If `physical`, a signal strength is kept ≥ 0."""
+    lower, upper = model.region().bounds[:, index]
+    strength = physical and model.is_signal_strength(index)
+    return TTILDE if (strength or lower == 0) and upper > 0 else _WithinBounds("t", False, 0)

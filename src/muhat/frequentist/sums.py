@@ -12,11 +12,12 @@ from scipy.special import gammaln, ndtr, xlogy
 from muhat.core.arrays import Floats, Ints
 from muhat.core.parameters import Poisson
 from muhat.ensembles.sources import PRIOR_PREDICTIVE, Ensemble
+from muhat.ensembles.weighted import Distribution
 from muhat.exact import poisson
+from muhat.frequentist.chooser import Unsuitable
 from muhat.frequentist.known_background import known_background
 from muhat.frequentist.problem import Problem
-from muhat.frequentist.rules import NEAR_ZERO, Limits, Rule
-from muhat.frequentist.tails import Outcomes
+from muhat.frequentist.rules import NEAR_ZERO, Limits, Rule, tails_of
 from muhat.models.binned.model import BinnedModel
 from muhat.models.constraints import prior_quantiles
 
@@ -27,7 +28,7 @@ _PRIOR_NODES = {1: 401, 2: 61}  # by the number of nuisances that are integrated
 _LARGEST_COUNT = 1e6
 
 
-class TooManyOutcomes(Exception):
+class TooManyOutcomes(Unsuitable):
     """The outcomes are continuous, or too many to sum."""
 
 
@@ -111,8 +112,8 @@ def _varying_counts(problem: Problem) -> tuple[BinnedModel, Ints]:
     return model, np.append(bins, model.layout.bins + np.array(constrained, dtype=int))
 
 
-def summed_outcomes(problem: Problem, value: float, most: int) -> Outcomes:
-    """Every outcome that matters to a test of `value`."""
+def summed_outcomes(problem: Problem, value: float, most: int) -> Distribution:
+    """Every outcome that matters to a test of `value`, under that and under no signal."""
     model, entries = _varying_counts(problem)
     tested, values, weights = problem.truth(value)[None], [], []
     # The further the data lie in a tail, the rarer the outcomes that matter.
@@ -127,7 +128,7 @@ def summed_outcomes(problem: Problem, value: float, most: int) -> Outcomes:
         else:
             means = model.asimov(source.truth)[entries]
             counts, probabilities = _poisson_outcomes(means, _NEGLIGIBLE + reach / 2, most)
-        datasets = np.tile(model.data, (len(counts), 1))
+        datasets = np.tile(problem.data, (len(counts), 1))
         datasets[:, entries] = counts
         found = problem.values(tested, datasets, source.truth)[:, 0]
         fitted = ~np.isnan(found)
@@ -135,7 +136,7 @@ def summed_outcomes(problem: Problem, value: float, most: int) -> Outcomes:
             raise TooManyOutcomes
         values.append(found[fitted])
         weights.append(np.outer([hypothesis == value, hypothesis == 0], probabilities[fitted]))
-    return Outcomes(np.concatenate(values), *np.hstack(weights))
+    return Distribution(np.concatenate(values), np.hstack(weights)[None])
 
 
 def summed_limits(
@@ -145,7 +146,8 @@ def summed_limits(
     def probabilities(value: float) -> Floats:
         outcomes = summed_outcomes(problem, value, MOST_FOR_LIMIT)
         seen.append(value)
-        return rule.probability(outcomes.tails(problem.observed(value), levels))
+        tails = tails_of(outcomes, problem.threshold(value), levels, problem.allowances(value))
+        return rule.probability(tails)[0]
 
     def limit(row: int) -> float:
         def excess(value: float) -> float:
@@ -154,7 +156,9 @@ def summed_limits(
         while excess(max(seen)) < 0:
             if max(seen) > 1e3 * scale + 10 * guesses[0]:
                 raise TooManyOutcomes
-            probabilities(1.3 * max(seen))
+            if max(seen) >= upper:
+                return upper
+            probabilities(min(1.3 * max(seen), upper))
         while not (allowed := [value for value in seen if excess(value) < 0]):
             if min(seen) < 0.1 * NEAR_ZERO * scale:
                 return 0.0
@@ -164,24 +168,32 @@ def summed_limits(
         return float(brentq(excess, low, high, xtol=(1e-3 if row else 1e-6) * low))
 
     seen: list[float] = []
+    upper = problem.asymptotics.upper
     # The largest signal has the most outcomes, so it is tried first.
     probabilities(max(guesses[np.isfinite(guesses)].max(), scale))
     values = [limit(row) if guess < math.inf else guess for row, guess in enumerate(guesses)]
     table = np.array([[value, *probabilities(value)] for value in sorted(seen)])
-    return Limits(np.array(values), curve=table[:, :2], expected_curves=np.delete(table, 1, axis=1))
+    return Limits(
+        calculation="exact",
+        values=np.array(values),
+        curve=table[:, :2],
+        expected_curves=np.delete(table, 1, axis=1),
+    )
 
 
-def single_count_limits(problem: Problem, rule: Rule, levels: Sequence[float]) -> Limits | None:
+def single_count_limits(problem: Problem, rule: Rule, levels: Sequence[float]) -> Limits:
     """The closed forms, if the model is one count with a known background and signal."""
-    if (known := known_background(problem.model, problem.index, whole=False)) is None:
-        return None
-    count, signal, background = known
+    count, signal, background = known_background(problem)
     if max(background, count) > _LARGEST_COUNT or rule.cl <= 0.5:
-        return None
-    counts = np.append(count, poisson.quantiles(levels, background))
+        raise Unsuitable
+    # A fractional count is as extreme as the last outcome at or below it.
+    counts = np.append(math.floor(count + 1e-9), poisson.quantiles(levels, background))
     upper = poisson.cls_upper if rule.modified else poisson.classical_upper
-    trace = partial(_count_curves, counts, signal, background, rule.modified)
-    return Limits(upper(counts, background, rule.cl) / signal, trace=trace)
+    return Limits(
+        calculation="exact",
+        values=np.minimum(upper(counts, background, rule.cl) / signal, problem.asymptotics.upper),
+        trace=partial(_count_curves, counts, signal, background, rule.modified),
+    )
 
 
 def _count_curves(

@@ -14,7 +14,7 @@ from muhat.fitting.best import poi_index
 from muhat.fitting.minimise import NEAREST, THOROUGH, minimise, minimise_each
 from muhat.fitting.profile import restarting
 from muhat.frequentist.profile_interval import free_profile, segments_below
-from muhat.frequentist.unified import ordering
+from muhat.frequentist.statistics import ordering
 
 Ranges = Mapping[str, Sequence[float]]
 

@@ -8,38 +8,41 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import ndtri, softmax
+from scipy.special import ndtri
 
 from muhat.core.arrays import Floats
 from muhat.core.files import PathLike
-from muhat.core.model import Model, Region
+from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, number
-from muhat.ensembles.blocks import Job, Key, Runner, block_size
+from muhat.ensembles.blocks import Key, Runner, on_demand
+from muhat.ensembles.mixture import Mixture, mixed_stream
 from muhat.ensembles.sources import FREQUENTIST, Ensemble
+from muhat.ensembles.weighted import WeightedToys, failure_warnings
 from muhat.exact.intervals import MAX_COUNT, MAX_LEVEL, poisson_interval
 from muhat.fitting.best import poi_index
 from muhat.fitting.profile import restarting
-from muhat.frequentist.asymptotic import Asymptotics, tested
-from muhat.frequentist.batch import TIE, failure_warnings, require_few_failures, statistic_values
-from muhat.frequentist.inversion import End, Plan, PValues, farthest_accepted
-from muhat.frequentist.known_background import known_background
-from muhat.frequentist.mixture import Mixture
+from muhat.frequentist.asymptotic import tested
+from muhat.frequentist.chooser import Unsuitable, choose, toys_asked_for
+from muhat.frequentist.inversion import End, Windows, farthest_accepted
+from muhat.frequentist.known_background import OneCount, known_background, one_count
 from muhat.frequentist.problem import Problem
-from muhat.frequentist.profile_interval import free_profile, segments_below
+from muhat.frequentist.profile_interval import interval_of, segments_below
 from muhat.frequentist.records import ConfidenceInterval
-from muhat.frequentist.statistics import TTILDE, Statistic
-from muhat.frequentist.sums import MOST_FOR_LIMIT, TooManyOutcomes, summed_outcomes
-from muhat.models.binned.model import BinnedModel
+from muhat.frequentist.statistics import TTILDE, ordering
+from muhat.frequentist.sums import MOST_FOR_LIMIT, summed_outcomes
+from muhat.frequentist.validity import RIVAL_RISE, profile_covers
 
-_ADVICE = "The method 'feldman-cousins-asymptotic' is quick."
-_ASYMPTOTIC_PLAN = Plan(points=5, first_toys=1, most_toys=1, precision=2e-3)
-_EXACT_PLAN = Plan(points=21, first_toys=1, most_toys=1, precision=1e-3)
+_ADVICE = "The methods 'profile' and 'feldman-cousins-asymptotic' are quick."
+_ASYMPTOTIC_PLAN = Windows(points=5, first_toys=1, most_toys=1, precision=2e-3)
+_EXACT_PLAN = Windows(points=21, first_toys=1, most_toys=1, precision=1e-3)
 _TOY_WINDOW = 7
+
+PValues = Callable[[Floats, int], Floats]  # by (replica, value), from a number of toys
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -56,78 +59,104 @@ class UnifiedInterval(ConfidenceInterval):
         return super().basis() + (errors if self.mc_error else "")
 
 
-class _WithinBounds(Statistic):
-    """t for a parameter that is no signal strength, and so keeps its own bounds."""
-
-    def region(self, model: Model, index: int) -> Region:
-        region = model.region()
-        return region.allowing(index, *region.bounds[:, index])
-
-
-def ordering(model: Model, index: int) -> Statistic:
-    """t̃ for a signal strength, whatever its file says. Others keep their own bounds."""
-    strength = (
-        isinstance(model, BinnedModel)
-        and model.parameters.labels[index] in model.pois
-        and model.parameters.flat[index].constraint is None
-    )
-    lower, upper = model.region().bounds[:, index]
-    return TTILDE if strength or lower == 0 < upper else _WithinBounds("t", False, 0)
-
-
 class _Construction:
-    """The p-values of windows of values, and the interval that they give."""
+    """The p-values of windows of values, and the interval that they give.
 
-    def __init__(self, model: Model, poi: str | None, cl: float) -> None:
-        self.model, self.cl, self.index = model, cl, poi_index(model, poi)
-        self.statistic = ordering(model, self.index)
-        self.level = float(ndtri((1 + cl) / 2))
-        self.calculator = Asymptotics(model, poi, self.statistic)
-        self.profile = free_profile(model, poi, self.level**2 / 2 + 0.1, self.calculator.region)
-        self.calculator.observed = self.profile
+    If `physical`, a signal strength is kept ≥ 0 whatever its lower bound.
+    """
+
+    def __init__(self, model: Model, poi: str | None, cl: float, physical: bool = True) -> None:
+        self.cl, self.level = cl, float(ndtri((1 + cl) / 2))
+        statistic = ordering(model, poi_index(model, poi), physical=physical)
+        rise = max(self.level**2 / 2 + 0.1, RIVAL_RISE)
+        self.problem = Problem.related(model, poi, statistic, keep_ties=True, rise=rise)
+        self.index, self.profile = self.problem.index, self.problem.asymptotics.observed
         self.curve: dict[float, float] = {}
-        self.counts: dict[Key, tuple[int, int]] = {}  # each window's toys, and failures
+        self._windows: dict[Key, WeightedToys] = {}
 
-    def by_formula(self, values: Floats, _: int) -> PValues:
-        found = [tested(self.calculator, value).p_value for value in values.tolist()]
-        return PValues(np.array(found), np.zeros((len(values),) * 2))
+    def profile_segments(self) -> list[tuple[float, float]]:
+        return restarting(lambda: segments_below(self.profile, self.level), self.profile.basins)
 
-    def by_sums(self, problem: Problem, values: Floats, _: int) -> PValues:
-        found = [
-            summed_outcomes(problem, value, MOST_FOR_LIMIT).tails(problem.observed(value), []).clsb
-            for value in values.tolist()
-        ]
-        return PValues(np.concatenate(found), np.zeros((len(values),) * 2))
+    def by_profile(self) -> ConfidenceInterval:
+        segments = self.profile_segments()
+        reason = profile_covers(self.profile, segments, self.cl)
+        found = interval_of(self.profile, segments, self.cl)
+        warnings = tuple(dict.fromkeys(self.problem.warnings() + found.warnings))
+        return replace(found, reason=reason, warnings=warnings)
 
-    def by_toys(self, runner: Runner, values: Floats, toys: int) -> PValues:
+    def by_formulas(self) -> UnifiedInterval:
+        calculator = self.problem.asymptotics
+
+        def p_values(values: Floats, _: int) -> Floats:
+            return np.array([[tested(calculator, value).p_value for value in values.tolist()]])
+
+        segments = _without_errors(self.segments(p_values, _ASYMPTOTIC_PLAN))
+        return self.result("feldman-cousins-asymptotic", calculator.ensemble, segments)
+
+    def by_tables(self) -> UnifiedInterval:
+        ends = self._tabulated(known_background(self.problem))
+        segments = [[End(end, 0.0) for end in ends]]
+        return self.result("feldman-cousins", "exact, as in the paper's tables", segments)
+
+    def _tabulated(self, count: OneCount) -> tuple[float, float]:
+        unbounded = self.profile.region.bounds[:, self.index].tolist() == [0, math.inf]
+        if not (unbounded and 0.5 <= self.cl <= MAX_LEVEL) or max(count) > MAX_COUNT:
+            raise Unsuitable
+        exact = poisson_interval(count.whole(), background=count.background, cl=self.cl)
+        return (exact.low or 0.0) / count.signal, (exact.high or 0.0) / count.signal
+
+    def by_sums(self) -> UnifiedInterval:
+        problem = self.problem
+        if problem.statistic is not TTILDE or self.profile.region.bounds[0, self.index] > 0:
+            raise Unsuitable
+
+        def p_values(values: Floats, _: int) -> Floats:
+            sums = ((v, summed_outcomes(problem, v, MOST_FOR_LIMIT)) for v in values.tolist())
+            return np.transpose([each.tails(problem.threshold(v))[:, 0] for v, each in sums])
+
+        segments = _without_errors(self._as_tabulated(self.segments(p_values, _EXACT_PLAN)))
+        return self.result("feldman-cousins", f"{FREQUENTIST}, exact sum", segments)
+
+    def by_toys(
+        self, start: Callable[[], Runner], precision: float, toys: int | None
+    ) -> UnifiedInterval:
+        # Enough to put some 25 in the smaller tail, and at most 30 times what a Gaussian needs.
+        first = max(500, math.ceil(25 / min(self.cl, 1 - self.cl)))
+        most = max(first, math.ceil(30 * max(1, 0.02 / (1 - self.cl)) / precision**2))
+        plan, runner = Windows(_TOY_WINDOW, toys or first, toys or most, precision), start()
+        runner.progress.expected = 2 * (3 * toys if toys else first + round(1.5 / precision**2))
+        segments = self.segments(partial(self._toy_p_values, runner), plan)
+        segments = segments if toys else self._as_tabulated(segments)
+        return self.result("feldman-cousins", FREQUENTIST, segments, runner.seed)
+
+    def _toy_p_values(self, runner: Runner, values: Floats, count: int) -> Floats:
         """One set of toys, drawn all over the window, is reweighted to each value."""
-        truths, observed = self._observed(values)
-        ensemble = Ensemble(FREQUENTIST, self.model, self.index, truths[len(truths) // 2])
-        task = partial(_toy_block, Mixture(ensemble, truths), self.statistic)
-        key = ("feldman-cousins", self.index, values[0], values[-1], len(values))
-        rows = runner.run(Job(key, task, block_size(self.model)), toys)
-        fitted = ~np.isnan(rows).any(axis=1)
-        require_few_failures(failed := toys - int(fitted.sum()), toys)
-        self.counts[key] = toys, failed
-        statistics, log_weights = np.split(rows[fitted], 2, axis=1)
-        # In a wide window, all the weights of a value can underflow.
-        weights = softmax(np.maximum(log_weights, -1e300), axis=0)
-        beyond = statistics >= observed - TIE
-        p_values = (weights * beyond).sum(axis=0)
-        influences = weights * (beyond - p_values)
-        return PValues(p_values, influences.T @ influences)
+        problem = self.problem
+        key: Key = "feldman-cousins", self.index, values[0], values[-1], len(values)
+        if key not in self._windows:
+            truths = np.array([problem.truth(value) for value in values.tolist()])
+            middle = Ensemble(FREQUENTIST, problem.model, self.index, truths[len(truths) // 2])
+            statistics = partial(problem.for_toys(truths, truths), truths, start=middle.truth)
+            stream = mixed_stream(key, Mixture(middle, truths), statistics, len(values))
+            thresholds = [problem.threshold(value) for value in values.tolist()]
+            self._windows[key] = WeightedToys(runner, [stream], thresholds, count)
+        (toys := self._windows[key]).extend(count)
+        pairs = zip(toys.distributions, toys.thresholds, strict=True)
+        return np.transpose([each.tails(threshold)[:, 0] for each, threshold in pairs])
 
-    def _observed(self, values: Floats) -> tuple[Floats, Floats]:
-        """The fit at each value, and the observed statistic there."""
-        truths = np.array([self.calculator.truth(value) for value in values.tolist()])
-        data, best = self.model.data[None], self.profile.best.x
-        return truths, statistic_values(self.model, self.statistic, self.index, truths, data, best)[
-            0
-        ]
+    def _as_tabulated(self, segments: list[list[End]]) -> list[list[End]]:
+        """The paper lengthens some intervals, so that more background never raises their end.
 
-    def segments(self, p_values: Callable[[Floats, int], PValues], plan: Plan) -> list[list[End]]:
+        An uncertainty must not undo that, so one count's interval reaches at least as far.
+        """
+        with suppress(Unsuitable):
+            high = self._tabulated(one_count(self.problem, self.profile.best.x))[1]
+            segments[-1][1] = max(segments[-1][1], segments[-1][1]._replace(distance=high))
+        return segments
+
+    def segments(self, p_values: PValues, plan: Windows) -> list[list[End]]:
         """Each segment's two ends, as positions. Those of the χ² approximation start the search."""
-        rough = restarting(lambda: segments_below(self.profile, self.level), self.profile.basins)
+        rough = self.profile_segments()
         lower, upper = self.profile.region.bounds[:, self.index].tolist()
         fences = [lower, *((left[1] + right[0]) / 2 for left, right in pairwise(rough)), upper]
         found: list[list[End]] = []
@@ -151,8 +180,8 @@ class _Construction:
 
     def _end(
         self,
-        p_values: Callable[[Floats, int], PValues],
-        plan: Plan,
+        p_values: PValues,
+        plan: Windows,
         centre: float,
         guess: float,
         limit: float,
@@ -164,9 +193,9 @@ class _Construction:
         def positions(distances: Floats) -> Floats:
             return np.where(distances >= room, limit, centre + np.sign(limit - centre) * distances)
 
-        def outward(distances: Floats, toys: int) -> PValues:
+        def outward(distances: Floats, toys: int) -> Floats:
             found = p_values(positions(distances), toys)
-            self.curve.update(zip(positions(distances).tolist(), found.values, strict=True))
+            self.curve.update(zip(positions(distances).tolist(), found[0], strict=True))
             return found
 
         end = farthest_accepted(outward, 1 - self.cl, abs(guess - centre), room, plan)
@@ -177,15 +206,18 @@ class _Construction:
     ) -> UnifiedInterval:
         low, high = segments[0][0], segments[-1][1]
         values, p_values = np.array(sorted(self.curve.items())).reshape(-1, 2).T
-        toys, failed = map(sum, zip((0, 0), *self.counts.values(), strict=True))
+        toys = sum(window.toys for window in self._windows.values())
+        failed = sum(window.failed for window in self._windows.values())
+        upper = self.profile.region.bounds[1, self.index]
+        lower = self.profile.region.bounds[0, self.index] or math.nan  # zero is no surprise
         endless = [
             f"No value is excluded towards {end.distance:g}, so the interval reaches it."
             for end in (low, high)
-            if math.isinf(end.distance)
+            if end.distance in (lower, upper)
         ]
         return UnifiedInterval(
             method=method,
-            poi=self.calculator.poi,
+            poi=self.problem.poi,
             cl=self.cl,
             estimate=self.profile.estimate,
             low=low.distance,
@@ -196,22 +228,13 @@ class _Construction:
             mc_error=max(low.error, high.error),
             tested=values,
             p_values=p_values,
-            statistic=self.statistic.name,
+            statistic=self.problem.statistic.name,
             ensemble=ensemble,
             toys=toys,
             failed_fits=failed,
             seed=seed,
-            warnings=(*self.calculator.warnings(), *endless, *failure_warnings(failed, toys)),
+            warnings=(*self.problem.warnings(), *endless, *failure_warnings(failed, toys)),
         )
-
-
-def _toy_block(
-    mixture: Mixture, statistic: Statistic, generator: np.random.Generator, size: int
-) -> Floats:
-    model, index, truth = mixture.ensemble.model, mixture.ensemble.index, mixture.ensemble.truth
-    datasets, log_weights = mixture.draw(generator, size)
-    values = statistic_values(model, statistic, index, mixture.points, datasets, truth)
-    return np.hstack([values, log_weights])
 
 
 def _without_errors(segments: list[list[End]]) -> list[list[End]]:
@@ -221,50 +244,44 @@ def _without_errors(segments: list[list[End]]) -> list[list[End]]:
 def asymptotic_unified_interval(
     model: Model, *, cl: float, poi: str | None = None
 ) -> UnifiedInterval:
-    construction = _Construction(model, poi, cl)
-    segments = _without_errors(construction.segments(construction.by_formula, _ASYMPTOTIC_PLAN))
-    ensemble = construction.calculator.ensemble
-    return construction.result("feldman-cousins-asymptotic", ensemble, segments)
+    return _Construction(model, poi, cl).by_formulas()
 
 
-def unified_interval(
+def _interval(
+    freely: bool,
     model: Model,
     *,
     cl: float,
     poi: str | None = None,
-    precision: float = 0.02,
+    precision: float | None = None,
     toys: int | None = None,
     seed: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     store: PathLike | None = None,
-) -> UnifiedInterval:
-    """The paper's tables for a known background; else exact sums, or toys if `toys` is given."""
-    construction = _Construction(model, poi, cl)
-    if toys is None and (segments := _tabulated(construction)):
-        return construction.result("feldman-cousins", "exact, as in the paper's tables", segments)
-    if toys is None and construction.statistic is TTILDE:
-        by_sums = partial(construction.by_sums, Problem(model, poi, TTILDE.name, FREQUENTIST))
-        with suppress(TooManyOutcomes):
-            segments = _without_errors(construction.segments(by_sums, _EXACT_PLAN))
-            return construction.result("feldman-cousins", f"{FREQUENTIST}, exact sum", segments)
-    # Enough toys to put some 25 in the smaller tail, and at most 30 times what a Gaussian needs.
-    first = max(500, math.ceil(25 / min(cl, 1 - cl)))
-    most = max(first, math.ceil(30 * max(1, 0.02 / (1 - cl)) / precision**2))
-    plan = Plan(_TOY_WINDOW, toys or first, toys or most, precision)
-    with Runner(
+) -> ConfidenceInterval:
+    """If it may choose `freely`, the profile likelihood's interval where that covers."""
+    construction = _Construction(model, poi, cl, physical=not freely)
+    with on_demand(
         model, seed=seed, workers=workers, executor=executor, store=store, advice=_ADVICE
     ) as runner:
-        runner.progress.expected = 2 * (3 * toys if toys else first + round(1.5 / precision**2))
-        segments = construction.segments(partial(construction.by_toys, runner), plan)
-    return construction.result("feldman-cousins", FREQUENTIST, segments, runner.seed)
+        by_toys = partial(
+            construction.by_toys, runner, construction.problem.wanted_precision(precision), toys
+        )
+        if toys is not None:
+            return choose(formulas=toys_asked_for if freely else None, toys=by_toys)
+
+        def exactly() -> ConfidenceInterval:
+            with suppress(Unsuitable):
+                return construction.by_tables()
+            return construction.by_sums()
+
+        return choose(
+            formulas=construction.by_profile if freely else None,
+            sums=exactly,
+            toys=by_toys,
+            keeps_ties=construction.problem.keeps_ties,
+        )
 
 
-def _tabulated(construction: _Construction) -> list[list[End]] | None:
-    known = known_background(construction.model, construction.index)
-    if not (known and construction.statistic is TTILDE and 0.5 <= construction.cl <= MAX_LEVEL):
-        return None
-    if max(known.observed, known.background) > MAX_COUNT:
-        return None
-    exact = poisson_interval(known.observed, background=known.background, cl=construction.cl)
-    return [[End((end or 0.0) / known.signal, 0.0) for end in (exact.low, exact.high)]]
+chosen_interval, unified_interval = partial(_interval, True), partial(_interval, False)

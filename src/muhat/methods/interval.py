@@ -11,6 +11,7 @@ from muhat.fitting.best import calibrated_for
 from muhat.methods.dispatch import run_method
 
 METHODS = {
+    "auto": "frequentist.unified.chosen_interval",
     "profile": "frequentist.profile_interval.profile_interval",
     "feldman-cousins": "frequentist.unified.unified_interval",
     "feldman-cousins-asymptotic": "frequentist.unified.asymptotic_unified_interval",
@@ -23,7 +24,7 @@ METHODS = {
 def interval(
     model: Model,
     *,
-    method: str = "profile",
+    method: str = "auto",
     cl: float = ONE_SIGMA,
     poi: str | None = None,
     prior: object = None,
@@ -40,6 +41,7 @@ def interval(
 ) -> Interval:
     """An interval for the parameter of interest, or for any parameter named as `poi`.
 
+    method: "auto" uses "profile" only where that covers, and "feldman-cousins" elsewhere.
     prior, priors: the Bayesian prior of the parameter of interest, and those of others by name.
     central: equal tails in place of the shortest Bayesian interval.
     expected: also the Bayesian interval expected if the parameter equals `signal`.

@@ -17,9 +17,10 @@ from muhat.core.model import Model, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.sources import FREQUENTIST
+from muhat.ensembles.weighted import tail_of
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import Minimum, minimise_each
-from muhat.frequentist.batch import TOY_EFFORT, at_least
+from muhat.frequentist.batch import TOY_EFFORT
 from muhat.frequentist.records import Basis
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.usage import (
@@ -201,9 +202,9 @@ def compatibility(
         job = Job(key, partial(comparison.toy_block, one.x), min(block_size(model), 250))
         with Runner(model, seed=seed, workers=workers, executor=executor, store=store) as runner:
             values, seed = runner.run(job, toys), runner.seed
-        p_value, error, failed = at_least(values, observed)
-        if p_value == 0:
-            p_value = error = 1 / (toys + 1)
+        tail, failed = tail_of(values, observed), int(np.isnan(values).sum())
+        p_value, error = tail
+        if tail.is_bound:
             warnings.append("No toy disagreed as much, so the p-value may be smaller. Use more.")
     if dof < len(chosen) - 1:
         warnings.append("Free factors can stand in for some channels' values, which are unbounded.")

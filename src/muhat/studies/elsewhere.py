@@ -16,7 +16,7 @@ from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.sources import FREQUENTIST
 from muhat.ensembles.store import origin_of
-from muhat.frequentist.batch import TIE, at_least
+from muhat.ensembles.weighted import TIE, tail_of
 from muhat.frequentist.records import Basis, Significance
 from muhat.methods.significance import significance
 from muhat.studies.scan import with_hypotheses
@@ -174,7 +174,7 @@ def look_elsewhere(
             counts and toys is None and _beyond(curves, top) < _ENOUGH and len(curves) < _MOST_TOYS
         ):
             curves = runner.run(job, 4 * len(curves))
-    count, beyond, tail = len(curves), _beyond(curves, top), at_least(curves.max(axis=1), top)
+    count, beyond, tail = len(curves), _beyond(curves, top), tail_of(curves.max(axis=1), top)
     if method == "auto":
         method = "toys" if beyond >= _ENOUGH else "upcrossings" if found.is_line else "bonferroni"
     if method == "toys" and not beyond:
@@ -216,7 +216,7 @@ def look_elsewhere(
         statistic="q0",
         ensemble=FREQUENTIST,
         toys=count,
-        failed_fits=tail.failed,
+        failed_fits=count - len(curves),
         seed=runner.seed,
         warnings=(*local.warnings, *(note for note, applies in notes.items() if applies)),
     )

@@ -13,7 +13,7 @@ from muhat.ensembles.sources import Ensemble, ensemble_named
 from muhat.fitting.best import poi_index
 from muhat.fitting.profile import restarting
 from muhat.frequentist.asymptotic import Asymptotics
-from muhat.frequentist.unified import ordering
+from muhat.frequentist.statistics import ordering
 
 MAX_VALUES = 1000
 

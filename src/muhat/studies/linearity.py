@@ -22,8 +22,8 @@ from muhat.core.records import BAND, BAND_HEADER, band_cells
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
 from muhat.ensembles.blocks import Job, Runner, block_size
 from muhat.ensembles.sources import FREQUENTIST, PRIOR_PREDICTIVE, Ensemble
+from muhat.ensembles.weighted import require_few_failures
 from muhat.fitting.minimise import minimise
-from muhat.frequentist.batch import require_few_failures
 from muhat.studies.batch_errors import profile_intervals
 from muhat.studies.estimate_belt import acceptance, inverted
 from muhat.studies.injection import Injection

@@ -13,7 +13,7 @@ from muhat.cli.parsing import optional_numbers
 from muhat.core.levels import ONE_SIGMA
 
 _LIMITS = "cls, clsb, pcl or bayes. Add -asymptotic or -toys to choose a frequentist calculation."
-_INTERVALS = "profile, feldman-cousins, feldman-cousins-asymptotic or bayes."
+_INTERVALS = "auto, profile, feldman-cousins, feldman-cousins-asymptotic or bayes."
 
 
 def fit(model: LoadedModel, fixed: options.Fixed, poi: Poi = None) -> Shown:
@@ -101,7 +101,7 @@ def significance(
 def interval(
     model: LoadedModel,
     *,
-    method: Annotated[list[str], methods(_INTERVALS)] = ["profile"],
+    method: Annotated[list[str], methods(_INTERVALS)] = ["auto"],
     cl: options.Level = ONE_SIGMA,
     poi: Poi = None,
     prior: options.Prior = None,

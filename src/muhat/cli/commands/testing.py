@@ -61,7 +61,7 @@ def confidence_region(
     pois: Annotated[
         tuple[str, str] | None, typer.Option(metavar="X Y", help="Default: the model's two.")
     ] = None,
-    method: Annotated[list[str], methods("profile or feldman-cousins.")] = ["profile"],
+    method: Annotated[list[str], methods("auto, profile or feldman-cousins.")] = ["auto"],
     cl: options.Level = ONE_SIGMA,
     range: Annotated[
         list[str] | None, repeatable("Of the grid. Default: around the region.", "NAME=LOW,HIGH")

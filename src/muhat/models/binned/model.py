@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.hessian import Hessian
-from muhat.core.model import Budget
+from muhat.core.model import Budget, Cells
 from muhat.core.parameters import Parameters, Values
 from muhat.kernels.binned import jacobian, likelihood, suspects  # noqa: F401 (they register)
 from muhat.kernels.binned.batches import along_signal, totals_each
@@ -83,6 +83,9 @@ class BinnedModel(CompiledModel):
         totals[(totals < 2 * TINY) & (totals > -likelihood.ROUNDING)] = 0
         return np.maximum(totals, self.layout.grid.bin_floor)
 
+    def bin_means(self, points: Floats) -> Floats:
+        return self.means_each(points)
+
     def bin_name(self, index: int) -> str:
         channel = bisect_right(self.layout.first_bins, index) - 1
         name = self.description.channels[channel].name
@@ -122,6 +125,19 @@ class BinnedModel(CompiledModel):
         counts = self.layout.count_entries
         data[counts[data[counts] < _LEAST_COUNT]] = 0
         return data
+
+    def cells(self, points: Floats) -> Cells:
+        is_count = np.zeros(len(self.data), dtype=bool)
+        is_count[self.layout.count_entries] = True
+        return Cells(is_count, self.asimov, np.asarray, partial(self.draw, auxiliary=True))
+
+    def is_signal_strength(self, index: int) -> bool:
+        return self.parameters.labels[index] in self.pois and self.layout.only_scales(index)
+
+    def may_be_curved(self) -> Flags:
+        curved = np.zeros(len(self.parameters), dtype=bool)
+        curved[self.layout.scalars.curved] = True
+        return curved
 
     def draw(self, points: Floats, generator: np.random.Generator, *, auxiliary: bool) -> Floats:
         same = (points == points[0]).all()

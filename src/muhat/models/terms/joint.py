@@ -6,7 +6,7 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError, located
-from muhat.core.model import Effort, Model
+from muhat.core.model import Budget, Cells, Effort, Model
 from muhat.core.parameters import Parameter, Parameters
 from muhat.kernels.primitives import Probes
 from muhat.kernels.search import evaluate_each
@@ -60,6 +60,18 @@ class BinnedTerm(Term):
 
     def impossible(self, x: Floats, data: Floats) -> bool:
         return self.model.impossible(x, data)
+
+    def restart_budget(self, x: Floats, data: Floats, doubtful: bool) -> Budget:
+        return self.model.restart_budget(x, data, self.model.evaluate(x, data)[0], doubtful)
+
+    def is_signal_strength(self, index: int) -> bool:
+        return self.model.is_signal_strength(index)
+
+    def may_be_curved(self) -> Flags:
+        return self.model.may_be_curved()
+
+    def cells(self, points: Floats) -> Cells:
+        return self.model.cells(points)
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         return self.model.remarks(x)

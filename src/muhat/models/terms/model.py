@@ -8,7 +8,7 @@ import numpy as np
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.core.errors import InferenceError
 from muhat.core.hessian import Hessian
-from muhat.core.model import Effort, Minima, Region
+from muhat.core.model import Budget, Cells, Effort, Minima, Region
 from muhat.core.parameters import Definitions, Parameters, components
 from muhat.kernels.constraints import add_constraint_curvature
 from muhat.kernels.lanes import padded
@@ -17,6 +17,8 @@ from muhat.kernels.terms.state import Frame, MixtureState
 from muhat.models.compiled import CompiledModel
 from muhat.models.constraints import ConstraintTerms
 from muhat.models.terms.approach import one_by_one
+from muhat.models.terms.cells import sample_cells
+from muhat.models.terms.samples import SampleTerm
 from muhat.models.terms.term import Evaluation, Term
 from muhat.models.terms.weights import excess_variance
 
@@ -215,6 +217,51 @@ class TermModel(CompiledModel):
 
     def impossible(self, x: Floats, data: Floats) -> bool:
         return any(term.impossible(x[places], own) for term, places, own in self.split(data))
+
+    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> Budget:
+        for term, places, own in self.split(data):
+            if (budget := term.restart_budget(x[places], own, doubtful)).most:
+                return budget._replace(moving=np.isin(self._everything, places))
+        return Budget()
+
+    def is_signal_strength(self, index: int) -> bool:
+        return any(
+            term.is_signal_strength(own)
+            for term, places in zip(self.terms, self.places, strict=True)
+            for own in np.flatnonzero(places == index).tolist()
+        )
+
+    def may_be_curved(self) -> Flags:
+        curved = np.zeros(len(self.parameters), dtype=bool)
+        for term, places in zip(self.terms, self.places, strict=True):
+            curved[places] |= term.may_be_curved()
+        return curved
+
+    def cells(self, points: Floats) -> Cells:
+        parts = [
+            sample_cells(term, points[:, p])
+            if isinstance(term, SampleTerm)
+            else term.cells(points[:, p])
+            for term, p in zip(self.terms, self.places, strict=True)
+        ]
+
+        def asimov(x: Floats) -> Floats:
+            each = [part.asimov(x[p]) for part, p in zip(parts, self.places, strict=True)]
+            return _joined(self.constraints.expected(x), each)
+
+        def placed(data: Floats) -> Floats:
+            pairs = zip(parts, self.split(data), strict=True)
+            return _joined(data[: len(self.parameters)], [c.placed(own) for c, (*_, own) in pairs])
+
+        def draw(points: Floats, generator: np.random.Generator) -> Floats:
+            each = [
+                c.draw(points[:, p], generator) for c, p in zip(parts, self.places, strict=True)
+            ]
+            return _joined(self.constraints.draw(points, generator), each)
+
+        sizes = np.zeros(len(parts), dtype=bool)
+        is_count = np.concatenate([self.constraints.rate > 0, sizes, *(c.is_count for c in parts)])
+        return Cells(is_count, asimov, placed, draw)
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         pairs = zip(self.terms, self.places, strict=True)

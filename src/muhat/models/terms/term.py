@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.model import Effort
+from muhat.core.model import Budget, Cells, Effort
 from muhat.core.parameters import Parameters
 from muhat.kernels.primitives import Probes
 from muhat.kernels.terms.state import Frame
@@ -58,6 +58,28 @@ class Term(ABC):
 
     def impossible(self, x: Floats, data: Floats) -> bool:
         return False
+
+    def restart_budget(self, x: Floats, data: Floats, doubtful: bool) -> Budget:
+        return Budget()
+
+    def is_signal_strength(self, index: int) -> bool:
+        return False
+
+    def may_be_curved(self) -> Flags:
+        return np.ones(len(self.parameters), dtype=bool)
+
+    def cells(self, points: Floats) -> Cells:
+        """A user's data are taken for counts if they look like counts."""
+        whole = not self.is_least_squares and ((self.data >= 0) & (self.data % 1 == 0)).all()
+        size = len(self.data)
+
+        def placed(data: Floats) -> Floats:
+            return np.pad(data[:size], (0, max(size - len(data), 0)))
+
+        def draw(points: Floats, generator: np.random.Generator) -> Floats:
+            return np.array([placed(data) for data in self.draw(points, generator, True)])
+
+        return Cells(np.full(size, whole), self.asimov, placed, draw)
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         return ()

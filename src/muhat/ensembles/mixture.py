@@ -5,12 +5,19 @@ If n_j toys are drawn at each point j, a toy has the probability L_k / Σ_j n_j 
 exceeds that of a plain toy drawn at k.
 """
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from muhat.core.arrays import Floats, Ints
+from muhat.ensembles.blocks import Job, Key, block_size
 from muhat.ensembles.sources import Ensemble
+from muhat.ensembles.weighted import Stream
+
+_LARGEST_LOG = 300.0  # of a weight. Only toys far outside a tiny tail have more.
 
 
 class Mixture(NamedTuple):
@@ -44,3 +51,35 @@ def log_weights(logs: Floats, counts: Floats) -> Floats:
     used = counts > 0
     total = np.logaddexp.reduce(logs[:, used] + np.log(counts[used]), axis=1, keepdims=True)
     return np.asarray(logs - np.where(total > -np.inf, total, np.inf))
+
+
+def mixed_stream(
+    key: Key,
+    mixture: Mixture,
+    statistics: Callable[[Floats], Floats],
+    columns: int = 1,
+    log_unit: float = 0.0,
+) -> Stream:
+    """Toys from the whole mixture. Column k of `statistics(datasets)` is weighted for point k.
+
+    Probabilities come in units of exp(`log_unit`), for tails that would underflow.
+    """
+    size = block_size(mixture.ensemble.model)
+    job = Job(key, partial(_mixed_block, mixture, statistics, columns), size)
+    return Stream(job, range(columns), partial(_unpacked, math.log(size) + log_unit))
+
+
+def _mixed_block(
+    mixture: Mixture,
+    statistics: Callable[[Floats], Floats],
+    columns: int,
+    generator: np.random.Generator,
+    size: int,
+) -> Floats:
+    datasets, logs = mixture.draw(generator, size)
+    return np.hstack([statistics(datasets), logs[:, :columns]])
+
+
+def _unpacked(log_unit: float, rows: Floats) -> Floats:
+    values, logs = np.split(rows, 2, axis=1)
+    return np.stack([values, np.exp(np.minimum(logs - log_unit, _LARGEST_LOG))], axis=2)

@@ -1,0 +1,75 @@
+"""Find the bounded parameters along which a likelihood wiggles, and grids that resolve it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from muhat.core.arrays import Floats
+
+# For positions of one parameter: −ln L and its slope, with the others held.
+Section = Callable[[Floats], tuple[Floats, Floats]]
+
+_FIRST_CELLS, _MOST_HALVINGS, _MOST_NODES = 8, 8, 2048
+_RESOLVED = 0.1  # a cell's cubic may miss its middle by this share of the cell's own variation
+_FLAT = 1e-6  # a cell that varies less may hide a feature that is narrower than the grid
+_BLIND_CELLS = 256
+
+
+def resolving_grid(section: Section, lower: float, upper: float) -> Floats | None:
+    """Positions between which the section is nearly cubic. None if it has a single minimum."""
+    nodes = np.linspace(lower, upper, _FIRST_CELLS + 1)
+    if lower > 0 and upper > 30 * lower:
+        nodes = np.union1d(nodes, np.geomspace(lower, upper, 5)[1:-1])
+    table = _refined(section, nodes)
+    if _flat_cells(table).all():
+        table = _refined(section, np.linspace(lower, upper, _BLIND_CELLS + 1))
+    nodes, values, slopes = table
+    flat, widths = _flat_cells(table), np.diff(nodes)
+    falling = slopes[np.isfinite(values) & (slopes != 0)] < 0
+    minima = np.count_nonzero(np.diff(np.r_[True, falling, False].astype(int)) < 0)
+    if flat.all() or (minima <= 1 and not flat.any()):
+        return None
+    # Other data can have a feature where these have none.
+    spacing = max(float(np.median(widths[~flat])), (upper - lower) / _BLIND_CELLS)
+    pieces = np.where(flat, np.ceil(widths / spacing), 1).astype(int)
+    filled = (
+        np.linspace(a, a + w, n, endpoint=False)
+        for a, w, n in zip(nodes, widths, pieces, strict=False)
+    )
+    return np.concatenate([*filled, nodes[-1:]])
+
+
+def _flat_cells(table: Floats) -> np.ndarray:
+    nodes, values, slopes = table
+    with np.errstate(invalid="ignore"):
+        rises = np.abs(np.diff(values)) + np.diff(nodes) * (
+            np.abs(slopes[1:]) + np.abs(slopes[:-1])
+        )
+    return np.asarray(rises < _FLAT)
+
+
+def _refined(section: Section, nodes: Floats) -> Floats:
+    """Rows of positions, values and slopes. A cell is halved until its middle is predictable."""
+    table = np.array([nodes, *section(nodes)])
+    doubtful = np.ones(len(nodes) - 1, dtype=bool)
+    for _ in range(_MOST_HALVINGS):
+        if not doubtful.any() or table.shape[1] + doubtful.sum() > _MOST_NODES:
+            break
+        (left, low, before), (right, high, after) = (
+            table[:, :-1][:, doubtful],
+            table[:, 1:][:, doubtful],
+        )
+        width, middle = right - left, (left + right) / 2
+        value, slope = section(middle)
+        with np.errstate(invalid="ignore", over="ignore"):
+            misses = (
+                value - (low + high) / 2 - width * (before - after) / 8,
+                (width * (slope + (before + after) / 4) - 1.5 * (high - low)) / 4,
+            )
+            variation = np.ptp([low, value, high], axis=0) + _FLAT
+            split = np.hypot(*misses) > _RESOLVED * variation
+        cells = np.flatnonzero(doubtful)[split]
+        table = np.insert(table, cells + 1, np.array([middle, value, slope])[:, split], axis=1)
+        doubtful = np.zeros(table.shape[1] - 1, dtype=bool)
+        doubtful[np.add.outer(cells + np.arange(len(cells)), [0, 1]).ravel()] = True
+    return table

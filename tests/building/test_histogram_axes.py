@@ -286,3 +286,51 @@ def test_root_files_with_other_axes_or_variances_are_refused(tmp_path):
         yaml_channel(tmp_path, histograms)
     sample = yaml_channel(tmp_path, histograms, "{histogram: h.root:b, errors: [1, 3]}").samples[0]
     assert sample.errors.tolist() == [1, 3]
+
+
+def test_new_data_are_matched_to_the_models_labels(tmp_path):
+    builder = started(labelled({"a": 1, "b": 2}), labelled({"b": 2, "a": 1}))
+    muhat.save(builder.build(), tmp_path / "saved.json")
+    for model in (builder.build(), muhat.load(tmp_path / "saved.json")):
+        for data, wanted in [({"b": 7, "a": 5}, [5, 7]), ({"b": 7}, [0, 7])]:
+            edited = muhat.edit(model, observed={"SR": labelled(data)})
+            assert edited.description.channels[0].observed.tolist() == wanted
+        with pytest.raises(InputError, match="channel 'SR': It has entries in 'c'"):
+            muhat.edit(model, observed={"SR": labelled({"a": 1, "c": 2})})
+
+
+def test_new_data_on_several_axes(tmp_path):
+    muhat.save(started(filled(SQUARE, X, Y), SQUARE).build(), tmp_path / "saved.json")
+    data = {"SR": filled(2 * SQUARE.T, Y, X)}
+    edited = muhat.edit(muhat.load(tmp_path / "saved.json"), observed=data)
+    assert edited.description.channels[0].observed.tolist() == [2, 4, 6, 8]
+    with pytest.raises(InputError, match="Give a flat array"):
+        muhat.edit(started([1] * 4, [1] * 4).build(), observed=data)
+
+
+def test_fixed_labels_go_by_position_into_a_model_without_any():
+    data = {"SR": labelled({"b": 3, "a": 4}, growth=False)}
+    edited = muhat.edit(started([1, 2], [1, 2]).build(), observed=data).description
+    assert edited.channels[0].observed.tolist() == [3, 4]
+    assert "their own order" in edited.warnings[0]
+
+
+def test_a_fitted_histogram_keeps_its_variances_and_edges():
+    weighted = hist.Hist(X).fill([0.5, 1.5], weight=3)
+    with pytest.raises(InputError, match="The variance of bin 0 is missing"):
+        muhat.binned(weighted, FLAT)
+    assert muhat.fit(muhat.binned(weighted, FLAT, variances=[9, 9])).errors["n"] == pytest.approx(
+        np.sqrt(18), rel=1e-3
+    )
+    with pytest.raises(InputError, match="The bin edges"):
+        muhat.binned(filled([1, 2], X), FLAT, edges=[0, 1, 3])
+
+
+def test_columns_with_another_index_are_refused():
+    column = pd.Series([1.0, 2.0, 3.0])
+    with pytest.raises(InputError, match="The index of weights differs from that of events"):
+        muhat.unbinned(column, FLAT, range=(0, 4), weights=column[::-1])
+    with pytest.raises(InputError, match="The index of y differs from that of x"):
+        muhat.least_squares(column, column[::-1], 1.0, "a * x", {"a": 1})
+    with pytest.raises(InputError, match="resolution must be finite"):
+        muhat.Detector([0, 1], resolution=MASKED)

@@ -14,9 +14,6 @@ import uproot
 from cards import write_histograms
 
 import muhat
-from muhat.formats.histfactory.reader import read
-from muhat.models.binned import conventions
-from muhat.models.binned.model import BinnedModel
 
 CASES = json.loads((Path(__file__).parents[1] / "data" / "hist2workspace.json").read_text())
 SHAPES = {1: (3,), 2: (2, 3), 3: (2, 3, 2)}
@@ -67,7 +64,7 @@ def label(name):
 @pytest.mark.parametrize("name", [name for name in CASES if "free" in CASES[name]])
 def test_roots_likelihood(folder, name):
     case = CASES[name]
-    model = BinnedModel(conventions.literal(read(written(folder, case), literal=True).description))
+    model = muhat.load(written(folder, case), literal=True)
     wanted = {label(parameter): numbers for parameter, numbers in case["free"].items()}
     found = dict(zip(model.parameters.labels, model.parameters.flat, strict=True))
     assert {parameter for parameter in found if not found[parameter].fixed} == wanted.keys()

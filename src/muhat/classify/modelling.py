@@ -22,6 +22,7 @@ from muhat.methods.limit import limit
 from muhat.models.binned.builder import Builder
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.templates import Template
+from muhat.models.terms.arrays import require_same_rows
 
 MAX_BINS = 50
 
@@ -157,6 +158,7 @@ def _reweighted(classifier: Classifier, weight: Any) -> _Scored:
             scorer.layout, variables=[weight], label=None, weight=None, event=None
         )
         weight = read_sample(classifier.source, layout).x[:, 0]
+    require_same_rows({"the events": classifier.source, "weight": weight})
     weights = numbers("weight", weight)
     if weights.shape != events.weights.shape:
         raise InputError(f"There are {events.weights.size} events, and {weights.size} weights.")

@@ -63,8 +63,8 @@ def load(
             return binned_model(_described(read_json(path, packed=patch is None), given), literal)
         module, kind, accepted = _READERS.get(path.suffix.lower(), _DATACARD)
         _refuse_others(given, accepted, kind)
-        # A joint model's files are loaded one by one.
-        given |= {"literal": literal} if module == _YAML[0] else {}
+        # A joint model's files are loaded one by one, and ROOT departs from what some XML says.
+        given |= {} if module == _DATACARD[0] else {"literal": literal}
         model: Model = import_module(module).read(path, **given)
         if not isinstance(model, BinnedModel):
             return model

@@ -20,6 +20,7 @@ from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.core.result import Result, Table, plain
 from muhat.formats.schema import Items, Record, first_problem
+from muhat.models.binned.axes import Axis
 from muhat.models.binned.conventions import without_scan_range
 from muhat.models.binned.description import (
     BinFactor,
@@ -121,6 +122,15 @@ class _Sample(Record):
     non_negative: bool = False  # since version 2
 
 
+class _Axis(Record):
+    size: int
+    name: str = ""
+    edges: Items[float] | None = None
+    labels: tuple[str, ...] | None = None
+    grows: bool = False
+    shuffled: bool = False
+
+
 class _Channel(Record):
     name: str
     observed: Items[float]
@@ -128,6 +138,7 @@ class _Channel(Record):
     pools: tuple[_Pool, ...] = ()
     floor: _Finite | None = None
     edges: Items[float] | None = None
+    axes: tuple[_Axis, ...] | None = None  # since version 2
 
 
 class _Correlation(Record):
@@ -250,7 +261,9 @@ def _sample(record: _Sample) -> Sample:
 
 def _channel(record: _Channel) -> Channel:
     pools = tuple(Pool(**_fields(pool)) for pool in record.pools)
-    return Channel(**_fields(record, samples=tuple(map(_sample, record.samples)), pools=pools))
+    axes = tuple(Axis(**_fields(axis)) for axis in record.axes or ()) or None
+    samples = tuple(map(_sample, record.samples))
+    return Channel(**_fields(record, samples=samples, pools=pools, axes=axes))
 
 
 def _correlation(record: _Correlation) -> Correlation:

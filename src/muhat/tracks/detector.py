@@ -16,7 +16,7 @@ _METRES = {"mm": 1e-3, "cm": 1e-2, "m": 1.0}
 def spread(name: str, values: Any, shape: tuple[int, ...], *, positive: bool = False) -> Floats:
     """One finite number that is not negative for each place in `shape`."""
     try:
-        numbers = np.asarray(values, dtype=float)
+        numbers: Floats = np.ma.asarray(values, dtype=float).filled(np.nan)
         filled = np.array(np.broadcast_to(numbers, shape), order="C")
     except (TypeError, ValueError):
         raise InputError(f"{name} must be one number, or {' × '.join(map(str, shape))}.") from None
@@ -55,7 +55,7 @@ class Detector:
         unit: str | None = None,
     ) -> None:
         try:
-            self.z = np.array(z, dtype=float, ndmin=1)
+            self.z: Floats = np.ma.array(z, dtype=float, ndmin=1, copy=True).filled(np.nan)
         except (TypeError, ValueError):
             raise InputError("z must be a list of numbers.") from None
         ordered = self.z.ndim == 1 and np.isfinite(self.z).all() and (np.diff(self.z) > 0).all()

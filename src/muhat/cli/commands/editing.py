@@ -135,15 +135,14 @@ def merge(
 
 
 def _counts(channel: str, text: str) -> Any:
+    from muhat.formats.root_contents import contents_of
     from muhat.formats.root_files import RootFiles
-    from muhat.models.binned.templates import Template
 
     path, _, name = text.rpartition(":")
     if not path:
         return assignments([f"{channel}={text}"])[channel]
     with RootFiles() as files:
-        histogram = files.histogram(Path(path), name)
-    return Template(histogram.values, edges=histogram.edges)
+        return contents_of(files.histogram(Path(path), name))
 
 
 def _fitted(model: "muhat.Model", fixed: dict[str, list[float]] | None) -> Any:

@@ -85,7 +85,7 @@ class Builder:
                 )
                 members[sample] = Sample(sample, values, errors=errors)
             self._tally.add("bins", templates.observed.size)
-        self._channels[name] = Channel(name, templates.observed, (), edges=templates.edges)
+        self._channels[name] = templates.channel(name)
         self._samples[name], self._templates[name] = members, templates
         self._statistics[name] = statistics
 

@@ -8,6 +8,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
 from muhat.models.binned.axes import Axis, Binning, Contents, common_edges
+from muhat.models.binned.description import Channel
 from muhat.models.binned.morphing import morph_template
 from muhat.models.binned.templates import as_contents, as_edges, as_numbers, known_errors
 from muhat.models.binned.validate import require_bins
@@ -38,6 +39,12 @@ class ChannelTemplates:
         self.edges = self.binning.edges
         if edges is not None:
             self.edges = self.binning.with_edges(as_edges(edges, self.observed.size))
+
+    def channel(self, name: str) -> Channel:
+        """The channel without its samples. It keeps what later data have to be matched to."""
+        axes = tuple(axis._replace(shuffled=False) for axis in self.binning.axes)
+        matters = len(axes) > 1 or any(axis.labels for axis in axes)
+        return Channel(name, self.observed, (), edges=self.edges, axes=axes if matters else None)
 
     def template(self, place: str, source: Any, *, with_errors: bool = False) -> Contents:
         """Flat values and errors, morphed if they come by mass. `with_errors` insists on these."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.parameters import Definitions
+from muhat.models.binned.axes import Axis
 
 # docs/likelihood.md gives the formula of each scheme.
 Scheme = Literal["pyhf", "combine", "linear", "quadratic", "bridge"]
@@ -103,6 +104,7 @@ class Channel:
     pools: tuple[Pool, ...] = ()
     floor: float | None = None  # each bin's total is raised to at least this
     edges: Floats | None = None
+    axes: tuple[Axis, ...] | None = None  # if there are several, or they have labels
 
 
 class Correlation(NamedTuple):

@@ -11,7 +11,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Parameters, Poisson, Values, components
-from muhat.models.binned.axes import Binning, common_edges, in_natural_order
+from muhat.models.binned.axes import Binning, Contents, common_edges, in_natural_order
 from muhat.models.binned.description import Channel, Correlation, Description, Sample
 from muhat.models.binned.model import BinnedModel
 from muhat.models.binned.settings import Bounds, bounded
@@ -218,26 +218,42 @@ def _masked(description: Description, patterns: Names) -> Description:
 
 
 def _with_observed(description: Description, observed: Mapping[str, Any]) -> Description:
-    channels = {channel.name: channel for channel in description.channels}
+    channels, warnings = {c.name: c for c in description.channels}, list(description.warnings)
     for name, source in observed.items():
         require_choice("channel", name, channels)
         with located(f"channel {name!r}"):
-            channels[name] = dataclasses.replace(
-                channels[name], observed=_counts(source, channels[name])
-            )
-    return dataclasses.replace(description, channels=tuple(channels.values()))
+            data = as_contents(source)
+            counts = _counts(data, channels[name])
+            if _by_position(data, channels[name]):
+                warnings.append(
+                    f"Channel {name!r} has no labels, so its new data are taken in their own order."
+                )
+        channels[name] = dataclasses.replace(channels[name], observed=counts)
+    return dataclasses.replace(
+        description, channels=tuple(channels.values()), warnings=tuple(warnings)
+    )
 
 
-def _counts(source: Any, channel: Channel) -> Floats:
-    data = as_contents(source)
-    if not all(map(in_natural_order, data.axes)):
+def _counts(data: Contents, channel: Channel) -> Floats:
+    if channel.axes is None and data.values.squeeze().ndim > 1:
+        raise InputError("Formats unroll several axes in different orders. Give a flat array.")
+    counts = Binning(channel.axes or ()).placed(data).values.ravel()
+    require_bins("The observed count", counts, channel.observed.size)
+    common_edges(channel.edges, Binning(data.axes).edges)
+    return counts
+
+
+def _by_position(data: Contents, channel: Channel) -> bool:
+    """Whether labels go unchecked. Those in an order that came about by chance are refused."""
+    if any(axis.labels for axis in channel.axes or ()):
+        return False
+    doubtful = [axis for axis in data.axes if not in_natural_order(axis)]
+    if any(axis.shuffled or (axis.grows and axis.edges is None) for axis in doubtful):
         raise InputError(
             "The model's bins have no labels to match these to. Give a plain array, in the order "
             "of the model's bins."
         )
-    require_bins("The observed count", counts := data.values.ravel(), channel.observed.size)
-    common_edges(channel.edges, Binning(data.axes).edges)
-    return counts
+    return bool(doubtful)
 
 
 def _with_asimov(description: Description, values: Values) -> Description:

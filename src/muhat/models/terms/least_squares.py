@@ -13,7 +13,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.parameters import Parameters
 from muhat.models.binned.uncertainties import split_covariance
-from muhat.models.terms.arrays import finite_numbers
+from muhat.models.terms.arrays import finite_numbers, require_same_rows
 from muhat.models.terms.differences import Differences
 from muhat.models.terms.functions import Named, as_curve, one_each
 from muhat.models.terms.losses import LOSSES, calibration
@@ -203,6 +203,7 @@ def least_squares(
 
 
 def as_points(x: ArrayLike, y: ArrayLike, yerr: ArrayLike) -> Points:
+    require_same_rows({"x": x, "y": y, "yerr": yerr})
     values = finite_numbers("y", y)
     if not len(values):
         raise InputError("There are no points.")

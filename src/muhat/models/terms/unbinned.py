@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.parameters import Parameter
+from muhat.models.binned.axes import Binning
 from muhat.models.binned.size import Tally
-from muhat.models.binned.templates import as_template
-from muhat.models.terms.arrays import finite_numbers
+from muhat.models.binned.templates import Template, as_contents, as_template, known_errors
+from muhat.models.terms.arrays import finite_numbers, require_same_rows
 from muhat.models.terms.functions import as_curve
 from muhat.models.terms.guesses import shape_parameters
 from muhat.models.terms.model import TermModel
@@ -116,6 +117,7 @@ def _event_sample(events: ArrayLike, span: Any, weights: ArrayLike | None) -> Sa
         low = high = math.nan
     if not low < high:
         raise InputError(f"The range is a lower and a higher number, not {span!r}.")
+    require_same_rows({"events": events, "weights": weights})
     values = finite_numbers("events", events)
     factors = None if weights is None else finite_numbers("weights", weights, len(values))
     inside, notes = (values >= low) & (values <= high), []
@@ -130,15 +132,19 @@ def _event_sample(events: ArrayLike, span: Any, weights: ArrayLike | None) -> Sa
 
 
 def _bin_sample(histogram: Any, edges: ArrayLike | None, variances: ArrayLike | None) -> Sample:
-    template = as_template(histogram, one_axis=True)
+    contents = as_contents(histogram)
+    template = as_template(contents._replace(errors=None), one_axis=True)
     if edges is not None:
-        template = as_template(template._replace(edges=edges))
+        template = as_template(Template(contents, edges=edges))
     if template.edges is None or not np.isfinite(template.edges).all():
         raise InputError("The histogram needs finite bin edges.")
     counts: Floats = template.values
-    squares = None if template.errors is None else template.errors**2
+    squares: Floats | None
     if variances is not None:
-        squares = finite_numbers("variances", variances, len(counts))
+        placed = Binning(contents.axes).placed(as_contents(variances, "variances"))
+        squares = finite_numbers("variances", placed.values.ravel(), len(counts))
+    else:
+        squares = None if contents.errors is None else known_errors(contents.errors) ** 2
     if squares is not None and np.allclose(squares, counts, rtol=1e-6, atol=0):
         squares = None
     if squares is None and counts.min() < 0:

@@ -51,10 +51,23 @@ def without_negative_templates(document):
     return document
 
 
-@pytest.mark.parametrize("name", ["atlas-3L-eRJR-250_50"])
+@pytest.mark.parametrize("name", ["atlas-stau-combined-200_1", "atlas-3L-eRJR-250_50"])
 def test_published_models_have_pyhfs_clipped_likelihood(corpus, name):
     document = json.loads((corpus / f"data/histfactory/{name}.json").read_text())
     assert as_pyhf_clips(without_negative_templates(document), points=20) < -1
+
+
+def test_a_huge_rate_does_not_turn_its_sample_negative():
+    rate = modifier("a", "normsys", {"lo": 0.01, "hi": 100})
+    parts = [sample("s", [1], MU), sample("x", [2], rate), sample("b", [50])]
+    document = workspace({"SR": ([45], parts)}, [{"name": "a", "bounds": [[-5, 5]]}])
+    assert as_pyhf_clips(document, points=40) < -1
+    model = muhat.load(document)
+    assert "does not floor" in muhat.to_pyhf(model).warnings[0]
+    # On the floor only the constraint depends on a.
+    x, a = model.parameters.vector({"a": -0.3}), model.parameters.index("a")
+    assert model.evaluate(x, model.data)[1][a] == pytest.approx(-0.3)
+    assert model.hessian(x, model.data).dense()[a, a] == pytest.approx(1)
 
 
 def test_what_is_negative_by_construction_stays():

@@ -3,9 +3,10 @@
 import math
 
 from muhat.core.arrays import Floats
-from muhat.kernels.binned.state import BRIDGE, LINEAR, POLYNOMIAL, QUADRATIC, SMOOTH, Knobs
+from muhat.kernels.binned.state import BRIDGE, FLOORED, LINEAR, POLYNOMIAL, QUADRATIC, SMOOTH, Knobs
 from muhat.kernels.jit import inner, kernel
 from muhat.kernels.lanes import LANES, load, spread, store, total
+from muhat.kernels.terms.elementary import if_less, larger
 
 _LEAST_RATE = 1e-8
 # A rate tile holds (odd, even), or (ln up, −ln down) and the polynomial's six coefficients.
@@ -92,7 +93,7 @@ def apply_rates(
     for k in range(rates.parameter.size):
         alpha, scheme = x[rates.parameter[k]], rates.scheme[k]
         tiles = range(rates.tiles[k], rates.tiles[k + 1])
-        if scheme == POLYNOMIAL and abs(alpha) < 1:
+        if scheme >= POLYNOMIAL and abs(alpha) < 1:
             for tile in tiles:
                 first, at = RATE_COEFFICIENTS * LANES * tile, rates.at[tile]
                 value, derivative = load(table, first + 7 * LANES), spread(0.0)
@@ -101,9 +102,12 @@ def apply_rates(
                     value = value * alpha + load(table, first + power * LANES)
                 derivative = derivative * alpha + value
                 value = value * alpha + 1.0
+                if scheme == FLOORED:
+                    derivative = if_less(value, spread(_LEAST_RATE), spread(0.0), derivative)
+                    value = larger(value, spread(_LEAST_RATE))
                 store(factor, at, load(factor, at) * value)
                 store(slope, LANES * tile, derivative / value)
-        elif scheme == POLYNOMIAL:
+        elif scheme >= POLYNOMIAL:
             for tile in tiles:
                 logarithm = load(table, (RATE_COEFFICIENTS * tile + (alpha < 0)) * LANES)
                 store(exponent, rates.at[tile], load(exponent, rates.at[tile]) + alpha * logarithm)
@@ -157,7 +161,7 @@ def add_rate_curvature(
         sums = spread(0.0)
         for tile in range(rates.tiles[k], rates.tiles[k + 1]):
             first, at = RATE_COEFFICIENTS * LANES * tile, rates.at[tile]
-            if scheme == POLYNOMIAL and abs(alpha) < 1:
+            if scheme >= POLYNOMIAL and abs(alpha) < 1:
                 value, half_second = load(table, first + 7 * LANES), spread(0.0)
                 derivative = spread(0.0)
                 for power in range(6, 0, -1):
@@ -165,8 +169,11 @@ def add_rate_curvature(
                     derivative = derivative * alpha + value
                     term = load(table, first + power * LANES) if power > 1 else spread(1.0)
                     value = value * alpha + term
+                if scheme == FLOORED:
+                    half_second = if_less(value, spread(_LEAST_RATE), spread(0.0), half_second)
+                    value = larger(value, spread(_LEAST_RATE))
                 sums += 2.0 * load(weight, at) * half_second / value
-            elif scheme == POLYNOMIAL or scheme == SMOOTH:  # noqa: SIM109
+            elif scheme >= POLYNOMIAL or scheme == SMOOTH:
                 slopes = load(slope, LANES * tile)
                 sums += load(weight, at) * (slopes * slopes + t2 * load(table, first + LANES))
             else:

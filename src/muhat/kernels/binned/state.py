@@ -14,8 +14,9 @@ from muhat.kernels.pinned import Pinned
 from muhat.kernels.tape import Tape
 
 # Interpolation schemes. SMOOTH is the polynomial of pyhf's and Combine's shapes. For a rate it
-# acts on the logarithm, as Combine's lnN does, and POLYNOMIAL is pyhf's normsys.
-SMOOTH, LINEAR, QUADRATIC, BRIDGE, POLYNOMIAL = range(5)
+# acts on the logarithm, as Combine's lnN does, and POLYNOMIAL is pyhf's normsys. FLOORED is that
+# polynomial kept positive, for the few rates that need it.
+SMOOTH, LINEAR, QUADRATIC, BRIDGE, POLYNOMIAL, FLOORED = range(6)
 
 # A factor of zero is replaced by NUDGE, so that it can be divided out of a product. TINY is
 # added to every bin, so that an event over no background is a limit from above, not an error.

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from muhat.core.parameters import Gaussian, Parameter, lifted
 from muhat.models.binned.description import Description
+from muhat.models.binned.tiles import needs_floor
 from muhat.models.binned.usage import all_samples, with_samples
 
 
@@ -47,8 +48,12 @@ def literal(description: Description) -> Description:
 
 def floored_samples(description: Description) -> list[str]:
     """The samples whose floor at zero `literal` would take away."""
-    samples = all_samples(description.channels)
-    return [s.name for s in samples if s.floor is None and s.floors() is not None]
+    return [
+        sample.name
+        for sample in all_samples(description.channels)
+        if (sample.floor is None and sample.floors() is not None)
+        or any(needs_floor(sample, rate) for rate in sample.rates)
+    ]
 
 
 def _with_parameters(

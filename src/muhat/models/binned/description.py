@@ -70,6 +70,7 @@ class Sample:
     shifted instead (not in bins where either template is ≤ 0). It is then raised to at least
     `floor`, and then, if `renormalised`, scaled back to the nominal total. Without a `floor`, a
     `non_negative` sample is floored at zero in the bins where none of its templates is negative.
+    Nor can a rate in pyhf's scheme change the sign of a `non_negative` sample.
     """
 
     name: str

@@ -12,7 +12,7 @@ from muhat.kernels.binned import state
 from muhat.kernels.binned.effects import RATE_COEFFICIENTS
 from muhat.kernels.binned.state import Knobs
 from muhat.kernels.lanes import LANES, aligned
-from muhat.models.binned.description import Sample, Shape
+from muhat.models.binned.description import Rate, Sample, Shape
 
 # (parameter, scheme, width, how many times it has already acted on the block)
 Knob = tuple[int, int, float, int]
@@ -117,7 +117,7 @@ def _rate_coefficients(scheme: Ints, down: Floats, up: Floats) -> list[Floats]:
     table[:2] = (up - down) / 2, (up + down) / 2 - 1
     smooth = scheme == state.SMOOTH
     table[:2, smooth] = np.log([up[smooth] / down[smooth], up[smooth] * down[smooth]]) / 2
-    polynomial = scheme == state.POLYNOMIAL
+    polynomial = scheme >= state.POLYNOMIAL
     down, up = down[polynomial], up[polynomial]
     slope_up, slope_down = np.log(up), -np.log(down)
     at_up = np.array([up - 1, up * slope_up, up * slope_up**2])
@@ -126,6 +126,19 @@ def _rate_coefficients(scheme: Ints, down: Floats, up: Floats) -> list[Floats]:
     table[:2, polynomial] = slope_up, slope_down
     table[2:, polynomial] = _POLYNOMIAL @ parts
     return list(table)
+
+
+def needs_floor(sample: Sample, rate: Rate) -> bool:
+    """Whether pyhf's polynomial dips below zero between its ends, as for factors of 30 or more."""
+    if rate.down + rate.up < 4 or rate.scheme != "pyhf" or not sample.non_negative:
+        return False
+    columns = (np.array([item]) for item in (state.POLYNOMIAL, float(rate.down), float(rate.up)))
+    coefficients = np.append(1.0, _rate_coefficients(*columns)[2:])
+    return bool(np.polyval(coefficients[::-1], np.linspace(-1, 1, 201)).min() < 0)
+
+
+def _rate_scheme(sample: Sample, rate: Rate) -> int:
+    return state.FLOORED if needs_floor(sample, rate) else _RATE_SCHEMES[rate.scheme]
 
 
 class RateEntries(NamedTuple):
@@ -146,7 +159,7 @@ def rate_entries(samples: Sequence[Sample], parameters: Parameters) -> RateEntri
     for sample in samples:
         knobs += numbers.of(
             [
-                (slices[rate.parameter].start, _RATE_SCHEMES[rate.scheme], _LOG_NORMAL_WIDTH)
+                (slices[rate.parameter].start, _rate_scheme(sample, rate), _LOG_NORMAL_WIDTH)
                 for rate in sample.rates
             ]
         )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import muhat
-from muhat.cli.options import Decimal, LoadedModel
+from muhat.cli.options import Decimal, Literal, LoadedModel
 from muhat.cli.output import Shown
 from muhat.core.errors import InputError
 
@@ -36,9 +36,10 @@ def band(
 def compare_nested(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="The simplest first.")],
     size: Size = 0.05,
+    literal: Literal = False,
 ) -> Shown:
     """Test whether the data need a larger nested model."""
-    loaded = {str(path): muhat.load(path) for path in models}
+    loaded = {str(path): muhat.load(path, literal=literal) for path in models}
     return muhat.compare_nested(loaded, size=size)
 
 

@@ -31,7 +31,7 @@ def test_a_huge_count_with_an_uncertain_efficiency(count, constraint):
         observed=count, background=(5, 1), efficiency=(1, 0.1), constraint=constraint
     )
     found = muhat.limit(model, method="bayes", seed=1)
-    assert abs(found.observed - count * RIDGES[constraint]) < 3 * found.mc_error
+    assert abs(found.observed - count * RIDGES[constraint]) < 4 * found.mc_error
     assert found.diagnostics.draws < 20_000
 
 

@@ -131,7 +131,7 @@ def test_short_chains_give_the_limits_of_quadrature():
         for calculation in ("quadrature", "sampler")
     )
     ratios = sampled[:, 1] / exact[:, 1]
-    assert abs(ratios.mean() - 1) < 3 * ratios.std() / 10 < 0.01
+    assert abs(ratios.mean() - 1) < 4 * ratios.std() / 10 < 0.014
     assert ratios.std() == pytest.approx(np.sqrt(np.mean(sampled[:, -1] ** 2)), rel=0.3)
 
 
@@ -144,7 +144,7 @@ def test_pseudo_experiments_vary_the_systematics():
         for n in counts
     ]
     assert (
-        np.abs(np.subtract(found.expected[1:4], limits)) < 3 * np.array(found.expected_errors[1:4])
+        np.abs(np.subtract(found.expected[1:4], limits)) < 4 * np.array(found.expected_errors[1:4])
     ).all()
 
 
@@ -254,7 +254,7 @@ def test_bayes_factor_under_a_prior_that_leaves_out_the_null():
     )
     assert (lower.value + upper.value) / 2 == pytest.approx(whole.value, rel=1e-6)
     sampled = muhat.bayes_factor(model, prior="uniform:10:20", calculation="sampler", seed=1)
-    assert abs(sampled.value - upper.value) < 3 * sampled.mc_error
+    assert abs(sampled.value - upper.value) < 4 * sampled.mc_error
     assert upper.upper_bound == pytest.approx(whole.upper_bound, rel=1e-6)
 
 

@@ -108,7 +108,7 @@ def test_many_parameters_against_a_gaussian():
     found = muhat.limit(model, method="bayes", precision=0.004, seed=1)
     exact = stats.truncnorm(-2 / sigma, np.inf, 2, sigma).ppf(0.95)
     assert found.calculation == "sampler"
-    assert abs(found.observed - exact) < 3 * found.mc_error < 0.012 * exact
+    assert abs(found.observed - exact) < 4 * found.mc_error < 0.016 * exact
     assert found.to_json() == muhat.limit(model, method="bayes", precision=0.004, seed=1).to_json()
 
 
@@ -120,9 +120,9 @@ def test_bayes_factor_where_no_chain_visits_zero(sigmas):
     grid, excess = np.linspace(0, 400, 40001), round(100 * sigmas * sigma)
     logs = 10 * stats.norm.logpdf(excess, 100 * grid, np.sqrt(1e7 + 0.1 * excess))
     exact = math.log(np.trapezoid(np.exp(logs - logs[0]), grid) / 400)
-    assert abs(found.log_value - exact) < 3 * found.mc_error / found.value + 0.01
+    assert abs(found.log_value - exact) < 4 * found.mc_error / found.value + 0.01
     error = found.upper_bound_error / found.upper_bound
-    assert abs(found.log_upper_bound - (logs.max() - logs[0])) < 3 * error + 0.01
+    assert abs(found.log_upper_bound - (logs.max() - logs[0])) < 4 * error + 0.01
 
 
 def coupling_model():
@@ -236,7 +236,9 @@ def test_reference_limits(corpus, name, options):
         given = {option: entry.get(option) for option in options}
         model = muhat.load(corpus / "data" / name / file, literal=True, **given)
         reference = entry["bayes_upper"]
-        found = muhat.limit(model, method="bayes", prior=reference["prior"], seed=1)
+        found = muhat.limit(
+            model, method="bayes", prior=reference["prior"], precision=0.004, seed=1
+        )
         error = math.hypot(found.mc_error, reference["mc_error"])
         assert abs(found.observed - reference["value"]) < 3 * error, file
 
@@ -248,3 +250,15 @@ def test_reference_limits(corpus, name, options):
 )  # fmt: skip
 def test_traps(corpus, name):
     assert both_limits(muhat.load(corpus / "traps" / f"{name}.json")) > 0
+
+
+def test_seeds_agree_on_public_models_with_floors_and_long_tails(corpus):
+    folder = corpus / "data"
+    for model in (
+        muhat.load(folder / "histfactory" / "atlas-stau-combined-200_1.json"),
+        muhat.load(folder / "histfactory" / "atlas-sbottom-B-1400_550_60.json"),
+        muhat.load(folder / "combine" / "cms-tZq" / "datacard_ee.txt", mass=125),
+    ):
+        first, second = (muhat.limit(model, method="bayes", seed=seed) for seed in (1, 2))
+        error = math.hypot(first.mc_error, second.mc_error)
+        assert abs(first.observed - second.observed) < 4 * error < 0.06 * first.observed

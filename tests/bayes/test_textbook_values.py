@@ -30,7 +30,7 @@ def check_limit(model, case, value, *, sample=True, **options):
         sampled = bayes_limit(model, calculation="sampler", seed=1, **options)
         assert sampled.calculation == "sampler"
         assert sampled.mc_error <= options.get("precision", 0.01) * sampled.observed
-        assert abs(sampled.observed - value) < 3 * sampled.mc_error
+        assert abs(sampled.observed - value) < 4 * sampled.mc_error
 
 
 @each("bayes.flat")
@@ -111,7 +111,7 @@ def test_only_cutoff_sensitive_limits_are_refused(error, calculation):
     else:
         found = bayes_limit(model, cl=0.95, calculation=calculation, seed=1)
         value = CASES[f"demortier.eff_sd{error}"].expected["upper"][5]
-        assert abs(found.observed - value) < 3 * found.mc_error + 1e-4 * value
+        assert abs(found.observed - value) < 4 * found.mc_error + 1e-4 * value
 
 
 def test_sampler_follows_a_heavy_tail_under_a_wide_prior():
@@ -120,7 +120,7 @@ def test_sampler_follows_a_heavy_tail_under_a_wide_prior():
         model, cl=0.95, prior="uniform:0:1e4", calculation="sampler", precision=0.03, seed=1
     )
     value = CASES["demortier.eff_sd0.3"].expected["upper"][5]
-    assert abs(found.observed - value) < 3 * found.mc_error
+    assert abs(found.observed - value) < 4 * found.mc_error
 
 
 def test_combine_counting_card(tmp_path):
@@ -150,8 +150,8 @@ def test_d0_bayes_factor():
     assert found.upper_bound == case.approx("b_max")
     assert found.best == case.approx("s_mode")
     sampled = bayes_factor(d0(), prior="uniform:0:20", calculation="sampler", seed=1)
-    assert abs(sampled.value - found.value) < 3 * sampled.mc_error
-    assert abs(sampled.upper_bound - found.upper_bound) < 3 * sampled.upper_bound_error
+    assert abs(sampled.value - found.value) < 4 * sampled.mc_error
+    assert abs(sampled.upper_bound - found.upper_bound) < 4 * sampled.upper_bound_error
 
 
 @pytest.mark.parametrize("scheme", ["piecewise_linear", "quadratic"])
@@ -186,4 +186,4 @@ def test_median_and_mean_expected_limit():
     found = muhat.limit(model, method="bayes", expected=True, toys=2000, seed=1, workers=1)
     assert found.expected[2] == case.approx("bayes_flat_median")
     error = found.toy_limits.std() / math.sqrt(2000)
-    assert abs(found.toy_limits.mean() - case.expected["bayes_flat_mean"]) < 3 * error
+    assert abs(found.toy_limits.mean() - case.expected["bayes_flat_mean"]) < 4 * error

@@ -97,7 +97,8 @@ class Marginal:
         value = np.asarray(summary(curve), dtype=float)
         if not len(self.replicas):
             return value, np.zeros_like(value)
-        noise = jackknife(np.array([summary(Curve(curve.cells, logs)) for logs in self.replicas]))
+        replicas = np.array([summary(Curve(curve.cells, logs)) for logs in self.replicas])
+        noise = jackknife(replicas) * _memory(replicas)
         # The grid's error, from one half as fine. It matters where all draws give the same curve.
         kept = np.unique(np.append(np.arange(0, len(self.nodes), 2), len(self.nodes) - 1))
         coarse = Marginal(self.nodes[kept], self.logs[kept], cells=self.cells // 3)
@@ -161,6 +162,14 @@ def jackknife(replicas: Floats) -> Floats:
     """The standard error, from estimates that each leave out one batch."""
     errors: Floats = replicas.std(axis=0) * math.sqrt(len(replicas) - 1)
     return errors
+
+
+def _memory(replicas: Floats) -> Floats:
+    """The factor on an error where chains move so slowly that successive batches are alike."""
+    offsets = replicas - replicas.mean(axis=0)
+    lagged, squares = (offsets[1:] * offsets[:-1]).sum(axis=0), (offsets**2).sum(axis=0)
+    correlation = np.clip(lagged / np.maximum(squares, 1e-300), 0, 0.9)
+    return np.asarray(np.sqrt((1 + correlation) / (1 - correlation)))
 
 
 def marginal_from(nodes: Floats, batches: Floats) -> Marginal:

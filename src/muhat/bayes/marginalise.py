@@ -22,6 +22,7 @@ _MAX_DRAWS = 4_000_000
 _PATIENT_AFTER, _HOPELESS_AFTER = 16_000, 200_000
 _PATIENCE = 8  # how much longer the second warm-up is
 _STUCK = 8.0  # first draws that fall this far short of agreeing are not worth adding to
+_SLOW_R_HAT = 1.04  # with a parameter this slow, a short run understates its error
 _KEPT_NUMBERS = 10_000_000
 _NODE_SPACING = 0.07  # in widths of the draws
 
@@ -149,9 +150,10 @@ class Marginalisation:
             self.extend(wanted * _ROUND - len(self._curves))
             marginal, diagnostics = self.marginal(), self.diagnostics()
             problem, needed = diagnostics.problem(), shortfall(marginal) ** 2
-            if problem is None and needed <= 1:
-                return marginal, diagnostics
             lacking, long = diagnostics.shortfall(), self.count >= _PATIENT_AFTER
+            slow = diagnostics.worst_r_hat > _SLOW_R_HAT and not long
+            if not (problem or slow) and needed <= 1:
+                return marginal, diagnostics
             if problem and not self._renewed and (long or lacking > _STUCK):
                 self._renew()
             elif problem and long and self.count * max(lacking, 1) >= _HOPELESS_AFTER:
@@ -168,4 +170,4 @@ class Marginalisation:
                 )
             # Overshoot, so that the run does not end on a lucky underestimate of its error.
             # The error of chains that disagree says nothing of the draws that they need.
-            growth = 2.0 if problem else min(1.3 * needed, 8.0)
+            growth = 2.0 if problem or slow else min(1.3 * needed, 8.0)

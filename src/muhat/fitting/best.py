@@ -9,7 +9,7 @@ from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
 from muhat.core.hessian import Hessian
 from muhat.core.model import Effort, Model, Region
-from muhat.fitting.covariance import Covariance
+from muhat.fitting.covariance import Covariance, MeasuredCovariance
 from muhat.fitting.minimise import THOROUGH, Minimum, minimise
 from muhat.fitting.restarts import restarted
 
@@ -24,6 +24,8 @@ class BestFit(NamedTuple):
 
     def errors(self) -> Floats:
         """For a parameter at a bound, the distance inwards over which −ln L rises by ½."""
+        if isinstance(self.covariance, MeasuredCovariance):
+            return self.covariance.errors.copy()
         errors = np.sqrt(self.covariance.variances)
         for index in self.at_bound.nonzero()[0].tolist():
             column = self.hessian.column(index)

@@ -22,12 +22,18 @@ class _Directions(NamedTuple):
     log_determinant: float
 
 
-def _directions(upper: Floats, varied: Flags) -> _Directions:
-    """For a symmetric matrix that is not positive, given by its upper triangle."""
+def _spectrum(upper: Floats, varied: Flags) -> tuple[Floats, Floats, Floats]:
+    """The scale that gives a symmetric matrix a unit diagonal, then its eigenvalues and vectors."""
     matrix = np.where(np.outer(varied, varied), upper, np.eye(len(varied)))
     diagonal = np.nan_to_num(matrix.diagonal())
     scale = 1 / np.sqrt(np.where(diagonal == 0, 1, np.abs(diagonal)))
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix * scale * scale[:, None]), "U")
+    return scale, values, vectors
+
+
+def _directions(upper: Floats, varied: Flags) -> _Directions:
+    """For a symmetric matrix that is not positive, given by its upper triangle."""
+    scale, values, vectors = _spectrum(upper, varied)
     good = values > FLAT
     unbounded = (vectors[:, ~good] ** 2).sum(axis=1) > 1e-6
     vectors *= (scale * varied)[:, None]
@@ -127,3 +133,33 @@ class Covariance:
         result[rows, columns] += values
         np.fill_diagonal(result, self.variances)
         return result
+
+    def root(self) -> Floats:
+        """S with S·Sᵀ = H⁻¹. A negative curvature counts as positive, and none as a slight one."""
+        if not len(self._inverse) and not self._unbounded:
+            return self._spread
+        scale, values, vectors = _spectrum(self._hessian.dense(), self._varied)
+        return vectors * (scale * self._varied)[:, None] / np.sqrt(np.maximum(np.abs(values), FLAT))
+
+
+class MeasuredCovariance(Covariance):
+    """One that no Hessian gives. `errors` also has those of the parameters at a bound."""
+
+    def __init__(self, root: Floats, errors: Floats, at_bound: Flags) -> None:
+        self._spread, self.errors, self.downhill = root, errors, None
+        self.variances = np.where(at_bound & (errors < math.inf), 0.0, errors**2)
+        self._within_groups = (none := np.zeros(0, dtype=np.int64)), none, np.zeros(0)
+
+    def root(self) -> Floats:
+        return self._spread
+
+
+def with_column(root: Floats, parameter: int, move: Floats) -> Floats:
+    """The covariance in which all parameters `move` so when this one moves by its error.
+
+    With it held, nothing changes. So a combination that the data fix precisely stays precise.
+    """
+    if not (size := float(np.linalg.norm(root[parameter]))):
+        return np.column_stack([root, move])
+    direction = root[parameter] / size
+    return root + np.outer(move - root @ direction, direction)

@@ -17,6 +17,7 @@ from muhat.models.terms.model import TermModel
 OUTLYING = 3.0  # standard deviations
 _UNLIKELY = 1e-3
 _SHOWN_OUTLIERS = 20
+_BAND_STEP = 0.01  # in errors
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,12 @@ class CurveFit(Fit):
         positions = known if x is None else as_positions(x)
         if np.isinf(self.errors.vector[places]).any():
             raise InferenceError("The data do not bound every parameter, so there is no band.")
+        inwards = np.diag(np.where(self.best.at_bound, self.errors.vector, 0.0))
+        moves = np.vstack([self.best.covariance.root().T, inwards])[:, places]
         with np.errstate(all="ignore"):
-            y, slopes = term.curve(best, positions), term.slopes_at(best, positions)
-        variance = np.einsum("ik,ik->k", self.covariance[np.ix_(places, places)] @ slopes, slopes)
+            y = term.curve(best, positions)
+            changes = [_change(term, best, move, positions) for move in moves if move.any()]
+        variance = sum((change**2 for change in changes), np.zeros(len(y)))
         beyond = (
             positions.ndim == 1
             and (np.clip(positions, known.min(), known.max()) != positions).any()
@@ -105,9 +109,19 @@ class CurveFit(Fit):
             method="linear propagation",
             x=positions,
             y=np.array(y),
-            error=np.sqrt(np.maximum(variance, 0)),
+            error=np.sqrt(variance),
             warnings=(note,) if beyond else (),
         )
+
+
+def _change(term: SquaresTerm, x: Floats, move: Floats, positions: Floats) -> Floats:
+    """Of the curve, to first order. Slopes in single parameters would cancel to their rounding."""
+    room = (np.array([term.parameters.lower, term.parameters.upper]) - x) / move
+    room = room[:, move != 0]
+    back = float(np.clip(room.min(axis=0).max(), -_BAND_STEP, 0))
+    forth = float(np.clip(room.max(axis=0).min(), 0, _BAND_STEP))
+    ahead, behind = (term.curve(x + step * move, positions) for step in (forth, back))
+    return (ahead - behind) / (forth - back or 1.0)
 
 
 def with_agreement(fit: Fit) -> CurveFit:

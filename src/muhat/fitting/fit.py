@@ -1,5 +1,7 @@
 """The maximum-likelihood fit, as users see it."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,11 +13,12 @@ from muhat.core.model import Model, Region
 from muhat.core.parameters import ByName, Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, plain, rounded
 from muhat.fitting.best import BestFit, best_fit, curvature_at, sensitive_index
+from muhat.fitting.errors import Errors, checked_errors
 from muhat.fitting.minimise import THOROUGH, Minimum
 
 # Other minima up to about 1 higher in −ln L are looked for and reported.
 _EFFORT = THOROUGH._replace(tolerance=1e-11, margin=1.0)
-_MAX_EXPORTED_COVARIANCE = 1000
+_MAX_EXPORTED_COVARIANCE, _MAX_NAMED = 1000, 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class OtherMinimum:
 class Fit(Result):
     """A fixed parameter has an error of 0, and one that the data do not bound, of infinity.
 
+    On a kink or at a wall, errors come from the profile in place of the Hessian.
     For a parameter at a bound, the error is the distance inwards over which −ln L rises by ½,
     and the other errors are those with it held there. Weighted events get the sandwich estimate.
     """
@@ -78,7 +82,7 @@ class Fit(Result):
         columns = (self.values.vector, self.errors.vector, self.pulls.vector)
         rows = [
             (
-                *(label, number(rounded(value, error, 4)), number(error, 3)),
+                *(label, _shown(value, error), number(error, 3)),
                 *(number(rounded(pull, 1, 3), 3), notes.get(label, "")),
             )
             for label, value, error, pull in zip(self.labels, *columns, strict=True)
@@ -94,6 +98,13 @@ class Fit(Result):
         return [*tables, Table("Other minima", headings, others)] if others else tables
 
 
+def _shown(value: float, error: float) -> str:
+    """Down to the fourth digit of the error, but a huge error rounds off no more than decimals."""
+    value = rounded(value, min(error, max(abs(value), 1.0)), 4) or 0.0
+    precise = value and 0 < error < abs(value) / 100
+    return number(value, min(math.ceil(math.log10(abs(value) / error)) + 2, 17) if precise else 5)
+
+
 def fit(model: Model, *, fixed: Values | None = None, poi: str | None = None) -> Fit:
     """Maximise the likelihood. `fixed` holds parameters at the given values.
 
@@ -107,7 +118,12 @@ def fit(model: Model, *, fixed: Values | None = None, poi: str | None = None) ->
         if region.free[parameters.index(name)]:
             sensitive_index(model, name)
     best = best_fit(model, parameters.vector(fixed), model.data, region, _EFFORT)
-    x, errors, constant = best.minimum.x, best.errors(), model.constant(model.data)
+    remarks = model.remarks(best.minimum.x)  # these may refuse the fit
+    checked = checked_errors(model, best, model.data, region)
+    if checked.best.minimum is not best.minimum:
+        remarks = model.remarks(checked.best.minimum.x)
+    best = checked.best
+    x, errors, constant = best.minimum.x, checked.errors, model.constant(model.data)
     sandwich = best.sandwich(model.variability(x, model.data)) if model.weighted else None
     errors = errors if sandwich is None else np.sqrt(sandwich.diagonal())
     others = _other_minima(model, best, region, errors, constant)
@@ -125,8 +141,8 @@ def fit(model: Model, *, fixed: Values | None = None, poi: str | None = None) ->
         other_minima=others,
         warnings=(
             *model.warnings,
-            *model.remarks(x),
-            *_warnings(model, best, errors, others, region),
+            *remarks,
+            *_warnings(model, checked, errors, others, region),
         ),
         model=model,
         best=best,
@@ -159,19 +175,47 @@ def _other_minima(
 
 
 def _warnings(
-    model: Model, best: BestFit, errors: Floats, others: tuple[OtherMinimum, ...], region: Region
+    model: Model, checked: Errors, errors: Floats, others: tuple[OtherMinimum, ...], region: Region
 ) -> list[str]:
-    parameters, x = model.parameters, best.minimum.x
+    parameters, x = model.parameters, checked.best.minimum.x
+
+    def named(indices: Iterable[int], form: str = "{}") -> str:
+        names = [form.format(parameters.labels[i], x[i]) for i in indices]
+        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+        return ", ".join(names[:_MAX_NAMED]) + more
+
     warnings = [
         warning
         for i in np.flatnonzero(region.free).tolist()
         for warning in parameters.beyond_file_range(i, x[i], f"{parameters.labels[i]} = {x[i]:.5g}")
     ]
-    if loose := [parameters.labels[i] for i in np.isinf(errors).nonzero()[0]]:
-        warnings.append(f"The curvature at the minimum does not bound {', '.join(loose[:8])}.")
+    for group in [group for group in checked.degenerate if len(group) > 1][:_MAX_NAMED]:
+        warnings.append(
+            f"The fit is degenerate in {named(group)}: they can change together with no change in "
+            "the likelihood that double precision resolves, so their values are arbitrary. Fix, "
+            "constrain or redefine one of them."
+        )
+    if idle := [group[0] for group in checked.degenerate if len(group) == 1]:
+        warnings.append(
+            f"The data do not determine {named(idle)}: the likelihood is flat there, so the "
+            "value is arbitrary."
+        )
+    flat = {i for group in checked.degenerate for i in group}
+    if loose := [i for i in np.isinf(errors).nonzero()[0].tolist() if i not in flat]:
+        warnings.append(f"The data do not bound {named(loose)}: the profile never rises by ½.")
     if others:
         names = ", ".join(dict.fromkeys(other.parameter for other in others))
         warnings.append(
             f"The likelihood has other minima, along {names}. The errors describe only the best."
+        )
+    if checked.profiled:
+        warnings.append(
+            "The curvature at the minimum does not describe the likelihood, as on a kink or at a "
+            f"wall. The errors of {named(checked.profiled)} come from their profiles."
+        )
+    if resting := sorted({*checked.best.at_bound.nonzero()[0].tolist(), *checked.walled} - flat):
+        warnings.append(
+            f"The fit rests on a bound at {named(resting, '{} = {:.5g}')}. The error there is the "
+            "distance inwards over which −ln L rises by ½."
         )
     return warnings

@@ -27,7 +27,9 @@ def test_a_custom_likelihood_in_closed_form(gradient, unit):
     assert fit.values.vector == pytest.approx([values.mean(), sigma], rel=1e-5, abs=0)
     assert fit.errors.vector == pytest.approx(sigma / np.sqrt([40, 80]), rel=1e-4, abs=0)
     half = sigma * np.sqrt(np.expm1(1 / 40))
-    assert muhat.interval(model).high - values.mean() == pytest.approx(half, rel=1e-4, abs=0)
+    assert muhat.interval(model, method="profile").high - values.mean() == pytest.approx(
+        half, rel=1e-4, abs=0
+    )
 
 
 def test_a_curved_valley():

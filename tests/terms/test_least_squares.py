@@ -55,7 +55,7 @@ def test_a_curved_fit_agrees_with_minuit_and_minos():
         value, error, found = (
             minuit.values[name],
             minuit.errors[name],
-            muhat.interval(model, poi=name),
+            muhat.interval(model, method="profile", poi=name),
         )
         ends = [value + minuit.merrors[name].lower, value + minuit.merrors[name].upper]
         ours = [fit.values[name], fit.errors[name], found.low, found.high]

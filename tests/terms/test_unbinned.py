@@ -40,7 +40,11 @@ def peak_events(generator, s=150, b=400):
 @pytest.mark.parametrize("density", [decay, "exp(-x/tau)", Shape("exponential", slope="-1/tau")])
 def test_the_exponential_in_closed_form(density, unit):
     model = muhat.unbinned(TIMES * unit, density, {"tau": unit}, range=(0, np.inf))
-    fit, interval, mean = muhat.fit(model), muhat.interval(model), TIMES.mean() * unit
+    fit, interval, mean = (
+        muhat.fit(model),
+        muhat.interval(model, method="profile"),
+        TIMES.mean() * unit,
+    )
     assert fit.values["tau"] == pytest.approx(mean, rel=3e-5, abs=0)
     assert fit.errors["tau"] == pytest.approx(mean / np.sqrt(50), rel=1e-4, abs=0)
     assert fit.nll == pytest.approx(50 * (np.log(mean) + 1), abs=1e-6)
@@ -112,7 +116,7 @@ def test_the_z_peak_agrees_with_minuit_and_minos(corpus, own_function):
         value, error, interval = (
             minuit.values[name],
             minuit.errors[name],
-            muhat.interval(model, poi=name),
+            muhat.interval(model, method="profile", poi=name),
         )
         ours = [fit.values[name], fit.errors[name], interval.low, interval.high]
         ends = [value + minuit.merrors[name].lower, value + minuit.merrors[name].upper]
@@ -172,7 +176,10 @@ def test_the_weighted_exponential_in_closed_form(density):
     model = muhat.unbinned(TIMES, density, {"tau": 1}, range=(0, None), weights=weights)
     mean = np.average(TIMES, weights=weights)
     error = np.linalg.norm(weights * (TIMES - mean)) / weights.sum()
-    fit, narrow = muhat.fit(model), muhat.interval(model, cl=2 * special.ndtr(0.1) - 1)
+    fit, narrow = (
+        muhat.fit(model),
+        muhat.interval(model, method="profile", cl=2 * special.ndtr(0.1) - 1),
+    )
     assert [fit.values["tau"], fit.errors["tau"]] == pytest.approx([mean, error], rel=1e-4)
     assert narrow.high - narrow.low == pytest.approx(0.2 * error, rel=2e-3)
 
@@ -182,7 +189,7 @@ def test_weights_are_corrected_for_along_each_parameter():
     model = muhat.unbinned(events, PEAK, range=(0, 10), weights=0.1 + np.abs(events - 5) ** 2)
     fit = muhat.fit(model)
     for name in ("s", "k"):
-        interval = muhat.interval(calibrated_for(model, name), poi=name)
+        interval = muhat.interval(calibrated_for(model, name), method="profile", poi=name)
         assert (interval.high - interval.low) / 2 == pytest.approx(fit.errors[name], rel=0.03)
 
 
@@ -244,7 +251,7 @@ def test_no_events_give_the_poisson_limit():
 def test_bounds_on_the_parameter_of_interest_are_kept():
     model = muhat.unbinned(TIMES, decay, {"tau": 1}, range=(0, None), bounds={"tau": (0.5, 1.2)})
     assert muhat.fit(model).at_bound == ("tau",)
-    assert muhat.interval(model).high == 1.2
+    assert muhat.interval(model, method="profile").high == 1.2
 
 
 @pytest.mark.parametrize("density", [decay, "exp(-x/tau)", Shape("exponential", slope="-1/tau")])

@@ -19,6 +19,8 @@ from muhat.kernels.terms.state import CHUNK, TINY, Chunk, Mixture
 
 # The density may dip this far below zero, in events over the whole range.
 _SLACK = 1e-3
+# So many e-folds down a peak's tail, rounding spoils the normalisation and fakes a better fit.
+_DEEPEST_TAIL = 1e13
 
 
 @inner
@@ -41,6 +43,8 @@ def _normalise(mixture: Mixture, x: Floats) -> bool:
             return False
         reference = integrate_range(shape, mixture.quadrature)
         if math.isnan(reference) or not sums[0, 0] > 0:
+            return False
+        if shape.kind < layout.EXPONENTIAL and reference < -_DEEPEST_TAIL:
             return False
         mixture.log_integrals[c] = reference + math.log(sums[0, 0])
         for k in range(shape.arguments.size + 1):

@@ -13,15 +13,16 @@ from muhat.core.errors import InferenceError, InputError
 from muhat.core.parameters import Parameters
 from muhat.models.terms.arrays import finite_numbers
 from muhat.models.terms.differences import (
+    NOISY,
     Differences,
     cross_derivatives,
     hessian_from_gradients,
     made_positive,
 )
-from muhat.models.terms.functions import Named
+from muhat.models.terms.functions import FunctionTerm, Named
 from muhat.models.terms.model import TermModel
 from muhat.models.terms.settings import Options, own_setup
-from muhat.models.terms.term import Evaluation, Term, padded_rows, undefined
+from muhat.models.terms.term import Evaluation, padded_rows, undefined
 
 
 class Pieces(NamedTuple):
@@ -31,7 +32,7 @@ class Pieces(NamedTuple):
     asimov: Named | None
 
 
-class CustomTerm(Term):
+class CustomTerm(FunctionTerm):
     """A data set is its length along the first axis, then its numbers."""
 
     def __init__(self, pieces: Pieces, parameters: Parameters, data: ArrayLike | None) -> None:
@@ -42,12 +43,16 @@ class CustomTerm(Term):
         with np.errstate(all="ignore"):
             if not math.isfinite(value := self.value(start, self.data)):
                 raise InputError("At the start values, −ln L is not a finite number.")
-            parabolas = self._differences.parabolas(
-                partial(self.value, data=self.data), start, value
-            )
+            nll = partial(self.value, data=self.data)
+            parabolas = self._differences.parabolas(nll, start, value)
+            noise = float(self._differences.scatter(lambda x: np.array([nll(x)]), start, 3.0)[0])
+            if noise > NOISY * min(max(abs(value), 1.0), 1e5):
+                self._differences.noise, self.noisy = noise, True
+                parabolas = self._differences.parabolas(nll, start, value)
             self._differences.settle()
             self._check_gradient(parabolas)
-        self._steps, self.resolution = 1e-3 * np.abs(parabolas[0]), 1e-9
+        self._steps = (0.1 if self.noisy else 1e-3) * np.abs(parabolas[0])
+        self.resolution = min(max(10 * self._differences.noise, 1e-9), 1e-2)
 
     def __repr__(self) -> str:
         return "a custom likelihood"
@@ -120,7 +125,8 @@ class CustomTerm(Term):
         parabolas = self._differences.parabolas(nll, x, value)
         if self._pieces.gradient is None:
             return cross_derivatives(nll, x, value, parabolas, exact=True)
-        slopes, steps = partial(self._gradient, data=data), 1e-2 * np.abs(parabolas[0])
+        slopes = partial(self._gradient, data=data)
+        steps = (0.1 if self.noisy else 1e-2) * np.abs(parabolas[0])
         return hessian_from_gradients(slopes, x, slopes(x), steps, self.parameters.upper)
 
     def constant(self, data: Floats) -> float:

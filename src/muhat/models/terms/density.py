@@ -1,7 +1,9 @@
 """Events or bins under a user's function, which is integrated over the range for them."""
 
 import math
-from typing import NamedTuple
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,9 @@ from muhat.core.arrays import Floats, Ints
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.parameters import Parameters
 from muhat.kernels.terms.state import OFFSET
-from muhat.models.terms.differences import Differences, cross_derivatives
-from muhat.models.terms.functions import Named, one_each
-from muhat.models.terms.quadrature import NODES, Grid, Integrator
+from muhat.models.terms.differences import NOISY, Differences, cross_derivatives
+from muhat.models.terms.functions import FunctionTerm, Named, one_each
+from muhat.models.terms.quadrature import NODES, Function, Grid, Integrator
 from muhat.models.terms.samples import (
     DRIVEN_TO_ZERO,
     Sample,
@@ -20,9 +22,10 @@ from muhat.models.terms.samples import (
     unpacked,
 )
 from muhat.models.terms.term import Evaluation, undefined
+from muhat.models.terms.wide import Wide
 
 _RELATIVE_STEP = 3e-7
-_LEAST = 1e-300
+_LEAST, _EXTREME = 1e-300, 1e30
 _SLACK = 1e-3  # events over the whole range by which the density may dip below zero
 
 
@@ -32,9 +35,15 @@ class _Prediction(NamedTuple):
     values: Floats  # the function at each event, or its integral over each bin
     integral: float
     on_grid: Floats
+    shift: float | None  # the logarithm of a factor by which the function is divided
 
 
-class DensityTerm(SampleTerm):
+def _density_in(result: Any) -> Any:
+    """A function written for iminuit's extended fits returns its integral first."""
+    return result[1] if type(result) is tuple else result
+
+
+class DensityTerm(SampleTerm, FunctionTerm):
     """The yield is the function's integral, or the last parameter if `own_yield`."""
 
     def __init__(
@@ -47,32 +56,65 @@ class DensityTerm(SampleTerm):
     ) -> None:
         super().__init__(sample, parameters, extended)
         self._function, self._own_yield = function, own_yield
-        self._integrator = Integrator(self._call, sample)
-        self.resolution = max(1e-8, 1e-12 * self.total)
-        self._slopes, self._curvatures = Differences(parameters), Differences(parameters)
+        self._differences, self._curvatures = Differences(parameters), Differences(parameters)
         self._curvatures.settle()
-        self._depth_scale = float(np.ptp(sample.span())) * self._events_per_unit()
+        self._depth_scale = float(np.ptp(sample.span())) * self._depth_unit(1.0)
         with np.errstate(all="ignore"):
-            self._base = self._integrator.first_grid(parameters.start)
+            function_at_start, noise = self._at_start()
+            self._integrator = Integrator(sample, noise)
+            self._differences.noise, self.noisy = noise, noise > 0
+            self._curvatures.noise = noise * self.total * self.strength / 10
+            self.resolution = max(1e-8, 1e-12 * self.total * self.strength)
+            self.resolution = max(self.resolution, min(10 * self._curvatures.noise, 1e-2))
+            self._base = self._integrator.first_grid(function_at_start)
             first = self.evaluate(parameters.start, self.data, 0.0)
             if not math.isfinite(first.value):
                 raise InputError(self._fault_at_start())
-        self._first_gradient = first.gradient
-        self._slopes.settle()
+        self._differences.settle()
 
-    def affected_by(self, index: int) -> bool:
-        # A slope that is only rounding moves −ln L by far less than this over a step.
-        change = self._first_gradient[index] * (abs(self.parameters.start[index]) or 1)
-        return abs(change) > 1 or super().affected_by(index)
+    def _at_start(self) -> tuple[Function, float]:
+        """The function at the start values, and its relative noise if it is more than rounding."""
+        start, events = self.parameters.start, self.sample.events
+        points = np.append(
+            events[:: len(events) // 32 + 1], np.linspace(*self.sample.span(), 35)[1:-1]
+        )
+        values, shift = self._in_range(start, points)
+        function = partial(self._call, start, shift=shift)
+        if not (kept := np.isfinite(values) & (values > 0)).any():
+            return function, 0.0
 
-    def _call(self, x: Floats, points: Floats) -> Floats:
-        values = self._function(x, points)
-        # A function written for iminuit's extended fits returns its integral first.
-        return one_each(values[1] if type(values) is tuple else values, len(points))
+        def change(moved: Floats) -> Floats:
+            return self._call(moved, points[kept], shift) / values[kept] - 1
+
+        trial = Differences(self.parameters)
+        for k in range(len(start)):
+            trial.changes(change, start, k, 1e-4)
+        # The median overlooks the few points that an edge of the function crosses.
+        noise = float(np.median(trial.scatter(change, start, 3.0)))
+        return function, noise if noise > NOISY else 0.0
+
+    def _call(self, x: Floats, points: Floats, shift: float | None = None) -> Floats:
+        if shift is not None:
+            return one_each(self._wide(x, points).over_exp(shift), len(points))
+        return one_each(_density_in(self._function(x, points)), len(points))
+
+    def _wide(self, x: Floats, points: Floats) -> Wide:
+        return Wide.of(_density_in(self._function(x, Wide.of(points))))
+
+    def _in_range(self, x: Floats, points: Floats) -> tuple[Floats, float | None]:
+        """The function and its shift. One that is normalised later may be far beyond any float."""
+        values = self._call(x, points)
+        if 1 / _EXTREME < values.max() < _EXTREME or (self.extended and not self._own_yield):
+            return values, None
+        # A function that NumPy's arithmetic does not cover keeps its plain values.
+        with suppress(Exception):
+            if math.isfinite(shift := float(np.max((wide := self._wide(x, points)).log()))):
+                return one_each(wide.over_exp(shift), len(points)), shift
+        return values, None
 
     def _fault_at_start(self) -> str:
         points = np.concatenate([self.sample.events, self._base.nodes])
-        values = self._call(self.parameters.start, points)
+        values = self._in_range(self.parameters.start, points)[0]
         if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
             return (
                 f"At the start values the density is {values[bad[0]]:g} at x = {points[bad[0]]:g}."
@@ -83,12 +125,13 @@ class DensityTerm(SampleTerm):
 
     def _predict(self, x: Floats, events: Floats) -> _Prediction:
         points = np.concatenate([events, self._base.nodes])
-        values = self._call(x, points)
-        grid, on_grid = self._integrator.refined(x, self._base, values[len(events) :])
+        values, shift = self._in_range(x, points)
+        function = partial(self._call, x, shift=shift)
+        grid, on_grid = self._integrator.refined(function, self._base, values[len(events) :])
         if grid is not self._base:
             points = np.concatenate([events, grid.nodes])
         return _Prediction(
-            grid, points, *self._summed(grid, values[: len(events)], on_grid), on_grid
+            grid, points, *self._summed(grid, values[: len(events)], on_grid), on_grid, shift
         )
 
     def _summed(self, grid: Grid, at_events: Floats, on_grid: Floats) -> tuple[Floats, float]:
@@ -100,9 +143,14 @@ class DensityTerm(SampleTerm):
 
     def _again(self, x: Floats, like: _Prediction) -> _Prediction:
         """A nearby point's prediction on the same grid, so that differences are smooth."""
-        values, count = self._call(x, like.points), len(like.points) - len(like.on_grid)
+        plain, count = like.shift is None, len(like.points) - len(like.on_grid)
+        values, shift = (
+            (self._call(x, like.points), None) if plain else self._in_range(x, like.points)
+        )
         on_grid = values[count:]
-        return _Prediction(*like[:2], *self._summed(like.grid, values[:count], on_grid), on_grid)
+        return _Prediction(
+            *like[:2], *self._summed(like.grid, values[:count], on_grid), on_grid, shift
+        )
 
     def _yield_and_factor(self, x: Floats, integral: float) -> tuple[float, float]:
         """The expected events (0 if not extended), and what turns the function into ρ."""
@@ -148,7 +196,7 @@ class DensityTerm(SampleTerm):
         value, negative = self._walled(x, data, here, softness)
         if value == math.inf:
             return undefined(len(x))
-        unit = max(abs(self._yield_and_factor(x, here.integral)[0]), 1.0)
+        unit = max(abs(self._yield_and_factor(x, here.integral)[0]), self.sample.event_weight)
         rows = self._slopes_at(x, here, weights, unit, negative)
         count = len(here.values)
         scores, of_yield, of_depths = rows[:, :count], rows[:, count], rows[:, count + 1 :]
@@ -167,7 +215,7 @@ class DensityTerm(SampleTerm):
         return Evaluation(value, gradient, curvature, soft)
 
     def _depth_unit(self, unit: float) -> float:
-        return unit * self._events_per_unit()
+        return unit * self._events_per_unit() * self.strength
 
     def _slopes_at(
         self, x: Floats, here: _Prediction, weights: Floats | None, unit: float, negative: Ints
@@ -194,9 +242,10 @@ class DensityTerm(SampleTerm):
                 relative[count + 1 :] = deeper / self._depth_unit(unit)
             return relative
 
+        wanted = max(_RELATIVE_STEP, math.sqrt(self._differences.noise))
         rows = np.empty((len(x), count + 1 + len(negative)))
         for k in range(len(x)):
-            step, change = self._slopes.changes(changes, x, k, _RELATIVE_STEP)
+            step, change = self._differences.changes(changes, x, k, wanted)
             np.multiply(change, 1 / step, out=rows[k])
         return rows
 
@@ -204,12 +253,11 @@ class DensityTerm(SampleTerm):
         here = self._predict(x, unpacked(data)[0])
 
         def nll(moved: Floats) -> float:
-            return self._nll(moved, data, self._again(moved, here))
+            return self.strength * self._nll(moved, data, self._again(moved, here))
 
-        value = self._nll(x, data, here)
-        return cross_derivatives(
-            nll, x, value, self._curvatures.parabolas(nll, x, value), exact=True
-        )
+        value = self.strength * self._nll(x, data, here)
+        parabolas = self._curvatures.parabolas(nll, x, value)
+        return cross_derivatives(nll, x, value, parabolas, exact=True) / self.strength
 
     def _defined(self, x: Floats) -> tuple[_Prediction, float]:
         with np.errstate(all="ignore"):
@@ -220,8 +268,9 @@ class DensityTerm(SampleTerm):
         return found, factor
 
     def density(self, x: Floats, points: Floats) -> Floats:
+        found, factor = self._defined(x)
         with np.errstate(all="ignore"):
-            return self._call(x, points) * self._defined(x)[1]
+            return self._call(x, points, found.shift) * factor
 
     def bin_integrals(self, x: Floats) -> Floats:
         found, factor = self._defined(x)
@@ -232,10 +281,11 @@ class DensityTerm(SampleTerm):
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         """Refuses a fit that has made a peak too narrow for the grid to notice."""
-        with np.errstate(all="ignore"):
-            fine = self._integrator.fine_integral(x)
         found = self._defined(x)[0]
-        if abs(found.integral - fine) > max(1e-2 / max(self.total, 1), 1e-9) * fine:
+        with np.errstate(all="ignore"):
+            fine = self._integrator.fine_integral(partial(self._call, x, shift=found.shift))
+        allowed = max(1e-2 / max(self.total * self.strength, 1), 1e-9, 30 * self._differences.noise)
+        if abs(found.integral - fine) > allowed * fine:
             raise InferenceError(
                 "At the fitted values the density has a feature too narrow for its integral to "
                 "resolve. Start nearer to the result, or put a lower bound on the width."

@@ -10,6 +10,8 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.formula import names_in, parse
+from muhat.models.terms.differences import Differences
+from muhat.models.terms.term import Term
 
 
 def _erf(values: Any) -> Any:
@@ -37,6 +39,16 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "<=": lambda a, b: 1.0 * (a <= b),
     ">=": lambda a, b: 1.0 * (a >= b),
 }
+
+
+class FunctionTerm(Term):
+    """A term that calls a user's function, whose derivatives come from differences."""
+
+    noisy = False  # whether the function's last digits are further off than a double's
+    _differences: Differences
+
+    def affected_by(self, index: int) -> bool:
+        return self._differences.has_effect(index) or super().affected_by(index)
 
 
 class Formula:

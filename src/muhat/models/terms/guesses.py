@@ -50,7 +50,9 @@ class _Guesser:
     def start(self, role: str, name: str) -> float:
         sample = self._sample
         if role in ("events", "fraction"):
-            return (max(sample.total, 1.0) if role == "events" else 1.0) / self._shapes
+            return (
+                max(sample.total, sample.event_weight) if role == "events" else 1.0
+            ) / self._shapes
         if role == "slope":
             low, high = sample.span()
             return 3 * (math.isinf(sample.low) - math.isinf(sample.high)) / (high - low)
@@ -69,7 +71,7 @@ class _Guesser:
             counts, edges = np.histogram(sample.events, 512, (low, high), weights=sample.weights)
         else:
             counts, edges = np.asarray(sample.weights), sample.edges
-        sums, best = np.append(0.0, np.cumsum(counts)), (0.0, 0, 0, 0.0)
+        sums, best = np.append(0.0, np.cumsum(counts)) / sample.event_weight, (0.0, 0, 0, 0.0)
 
         def heights(size: int) -> Floats:
             return (sums[size:] - sums[:-size]) / (edges[size:] - edges[:-size])

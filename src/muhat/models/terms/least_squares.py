@@ -14,12 +14,12 @@ from muhat.core.errors import InputError, located, require_choice
 from muhat.core.parameters import Parameters
 from muhat.models.binned.uncertainties import split_covariance
 from muhat.models.terms.arrays import finite_numbers, require_same_rows
-from muhat.models.terms.differences import Differences
-from muhat.models.terms.functions import Named, as_curve, one_each
+from muhat.models.terms.differences import NOISY, Differences
+from muhat.models.terms.functions import FunctionTerm, Named, as_curve, one_each
 from muhat.models.terms.losses import LOSSES, calibration
 from muhat.models.terms.model import TermModel
 from muhat.models.terms.settings import Options, own_setup, require_covariance
-from muhat.models.terms.term import Evaluation, Term, undefined
+from muhat.models.terms.term import Evaluation, undefined
 
 MAX_CORRELATED = 10_000
 _STEP = 1e-3  # in standard deviations
@@ -42,7 +42,7 @@ class _Slopes(NamedTuple):
     bends: Floats  # second differences
 
 
-class SquaresTerm(Term):
+class SquaresTerm(FunctionTerm):
     is_least_squares = True
 
     def __init__(self, points: Points, function: Named, parameters: Parameters, loss: str) -> None:
@@ -58,7 +58,23 @@ class SquaresTerm(Term):
                     f"At the start values the function is {first[index]} at point {index}."
                 )
             self._slopes(parameters.start, first)
+            if noise := self._relative_noise(parameters.start):
+                self._differences.noise, self.noisy = noise, True
+                self.resolution = min(10 * noise * size * math.sqrt(count), 1e-2)
+                self._slopes(parameters.start, first)
         self._differences.settle()
+
+    def _relative_noise(self, x: Floats) -> float:
+        """As a share of the curve's greatest height in errors, or 0 if it is only rounding."""
+        heights = [1e-3]
+
+        def scaled(moved: Floats) -> Floats:
+            heights.append(float(np.abs(found := self.curve(moved) / self.points.errors).max()))
+            return found
+
+        noise = self._differences.scatter(scaled, x, 10.0)
+        relative = math.sqrt(noise @ noise / len(noise)) / max(heights)
+        return relative if relative > NOISY else 0.0
 
     def __repr__(self) -> str:
         return f"{len(self.data)} points"
@@ -93,7 +109,8 @@ class SquaresTerm(Term):
 
         # Far above its errors a curve rounds coarsely, and needs longer steps.
         size = float(np.abs(here / self.points.errors).max())
-        wanted = max(_STEP / math.sqrt(len(here)), 1e-8 * size)
+        noise = self._differences.noise * size
+        wanted = max(_STEP / math.sqrt(len(here)), 1e-8 * size, min(noise ** (1 / 3), 1.0))
         jacobian, changes, bends = np.empty((3, len(x), len(here)))
         steps, lower, upper = np.empty(len(x)), self.parameters.lower, self.parameters.upper
         for k in range(len(x)):
@@ -106,22 +123,6 @@ class SquaresTerm(Term):
                     break
             jacobian[k] = (changes[k] - bends[k] / 2) / a
         return _Slopes(jacobian, steps, changes, bends)
-
-    def slopes_at(self, x: Floats, at: Floats) -> Floats:
-        """The curve's slope in each parameter (rows) at other positions."""
-        steps, lower, upper = (
-            self._slopes(x, self.curve(x)).steps,
-            self.parameters.lower,
-            self.parameters.upper,
-        )
-        ahead, behind = (
-            x + np.diag(steps),
-            np.clip(x - np.diag(steps), np.minimum(lower, x), np.maximum(upper, x)),
-        )
-        changes = [
-            self.curve(a, at) - self.curve(b, at) for a, b in zip(ahead, behind, strict=True)
-        ]
-        return np.array(changes) / (ahead - behind).diagonal()[:, None]
 
     def value(self, x: Floats, data: Floats) -> float:
         return calibration(self.loss) * float(
@@ -145,6 +146,7 @@ class SquaresTerm(Term):
         loss, jacobian = LOSSES[self.loss](residuals), self._whitened(slopes.jacobian)
         hessian = (jacobian * loss.curvature) @ jacobian.T
         rounding = 1e-14 * (np.abs(here / errors) + np.abs(x) @ np.abs(slopes.jacobian))
+        rounding += 30 * self._differences.noise * np.abs(here / errors).max()
         for i, j in [*combinations(range(len(x)), 2), *enumerate(range(len(x)))]:
             bend = slopes.bends[i]
             if i != j:
@@ -166,7 +168,8 @@ class SquaresTerm(Term):
         return float(np.log(widths * math.sqrt(2 * math.pi)).sum())
 
     def asimov(self, x: Floats) -> Floats:
-        return self.curve(x)
+        with np.errstate(all="ignore"):
+            return self.curve(x)
 
     def draw(self, points: Floats, generator: np.random.Generator, auxiliary: bool) -> Floats:
         distinct = points[:1] if (points == points[0]).all() else points

@@ -28,7 +28,9 @@ class MixtureTerm(SampleTerm):
     def __init__(self, sample: Sample, shapes: Sequence[Shape], parameters: Parameters) -> None:
         super().__init__(sample, parameters, sizes_of(shapes)[1])
         self.shapes, (low, high) = tuple(shapes), sample.span()
-        extent = Extent(sample.low, sample.high, (low, high), self._events_per_unit())
+        extent = Extent(
+            sample.low, sample.high, (low, high), self._events_per_unit() * self.strength
+        )
         if sample.edges is None:
             self._program = shared_program(self.shapes, tuple(parameters.labels), extent)
         else:
@@ -102,7 +104,7 @@ class MixtureTerm(SampleTerm):
     def hessian(self, x: Floats, data: Floats) -> Floats:
         data = owned(data)
         here = self._run(x, data, 0.0, True)
-        sigmas = np.fmin(here.curvature().diagonal() ** -0.5, np.abs(x) + 1)
+        sigmas = np.fmin((self.strength * here.curvature().diagonal()) ** -0.5, np.abs(x) + 1)
         steps = np.maximum(_HESSIAN_STEP * sigmas, 1e-13 * np.abs(x))
 
         def gradient(moved: Floats) -> Floats:

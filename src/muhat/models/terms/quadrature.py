@@ -9,6 +9,8 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.models.terms.samples import Sample, nodes_and_weights
 
+Function = Callable[[Floats], Floats]
+
 NODES = 16  # in each panel
 _RULE = np.array(np.polynomial.legendre.leggauss(NODES))
 # A panel's two highest Legendre coefficients bound its error.
@@ -29,17 +31,18 @@ def _grid(edges: Floats) -> Grid:
 
 
 class Integrator:
-    """`call(x, points)` is the function. The more events there are, the more precise it is."""
+    """The more events there are, the more precise it is, as far as the relative `noise` allows."""
 
-    def __init__(self, call: Callable[[Floats, Floats], Floats], sample: Sample) -> None:
-        self._call, self.sample = call, sample
-        self._tolerance = min(max(1e-5 / max(sample.total, 1), 1e-12), 1e-7)
+    def __init__(self, sample: Sample, noise: float) -> None:
+        self.sample = sample
+        self._tolerance = min(max(1e-5 / max(sample.total / sample.event_weight, 1), 1e-12), 1e-7)
+        self._tolerance = max(self._tolerance, 10 * noise)
         self._open_ends = [end for end, x in ((0, sample.low), (-1, sample.high)) if math.isinf(x)]
         self._landmarks = self._needed_edges()
         self._fine = self._even_grid(_FINE)
 
-    def fine_integral(self, x: Floats) -> float:
-        return self._integral_on(x, self._fine)[1]
+    def fine_integral(self, function: Function) -> float:
+        return self._integral_on(function, self._fine)[1]
 
     def _even_grid(self, count: int) -> Grid:
         return _grid(np.union1d(np.linspace(*self.sample.span(), count + 1), self._landmarks))
@@ -55,20 +58,20 @@ class Integrator:
         parts += [high + (high - low) * _OUTWARDS] * math.isinf(sample.high)
         return np.concatenate(parts)
 
-    def _integral_on(self, x: Floats, grid: Grid) -> tuple[Grid, float]:
-        grid, values = self.refined(x, grid, self._call(x, grid.nodes))
+    def _integral_on(self, function: Function, grid: Grid) -> tuple[Grid, float]:
+        grid, values = self.refined(function, grid, function(grid.nodes))
         return grid, float(values @ grid.weights)
 
-    def first_grid(self, x: Floats) -> Grid:
+    def first_grid(self, function: Function) -> Grid:
         """The coarsest grid that misses nothing which a fine one sees."""
-        fine = self.fine_integral(x)
+        fine = self.fine_integral(function)
         for count in (8, 32, 128, _FINE):
-            grid, integral = self._integral_on(x, self._even_grid(count))
+            grid, integral = self._integral_on(function, self._even_grid(count))
             if not abs(integral - fine) > 10 * self._tolerance * abs(fine):
                 break
         return grid
 
-    def refined(self, x: Floats, grid: Grid, values: Floats) -> tuple[Grid, Floats]:
+    def refined(self, function: Function, grid: Grid, values: Floats) -> tuple[Grid, Floats]:
         """Halve the panels on which the function is rough. NaN values mean no integral."""
         most = len(grid.edges) + _MAX_ADDED
         for _ in range(_MAX_SPLITS):
@@ -80,7 +83,7 @@ class Integrator:
             rough = errors > allowed
             middles = (grid.edges[:-1][rough] + grid.edges[1:][rough]) / 2
             grid = _grid(np.union1d(grid.edges, middles))
-            values = self._call(x, grid.nodes)
+            values = function(grid.nodes)
         diverges = any(abs(masses[end].sum()) > 1e-7 * integral for end in self._open_ends)
-        failed = diverges or worst > 1e-5 * integral
+        failed = diverges or worst > max(1e-5 * integral, 10 * allowed)
         return grid, values * np.nan if failed else values

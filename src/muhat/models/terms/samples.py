@@ -36,6 +36,13 @@ class Sample(NamedTuple):
     def total(self) -> float:
         return float(len(self.events) if self.weights is None else self.weights.sum())
 
+    @property
+    def event_weight(self) -> float:
+        """Σw²/Σw: the weight of each of the equal events that would carry the same information."""
+        if self.variances is None or self.total <= 0:
+            return 1.0
+        return float(self.variances.sum()) / self.total
+
     def span(self) -> tuple[float, float]:
         """The range, with the outermost events in place of infinite ends."""
         low = (
@@ -75,14 +82,13 @@ class SampleTerm(Term):
         self.sample, self.parameters, self.extended = sample, parameters, extended
         self.warnings, self.total = sample.warnings, sample.total
         self.data = self._packed(sample.events, sample.weights)
-        self.resolution = 1e-14 * abs(self.total)
+        # About the information of the equivalent unweighted events, beside any other terms.
+        self.weighted, self.strength = sample.variances is not None, 1 / sample.event_weight
+        self.resolution = 1e-14 * abs(self.total) * self.strength
         if not extended and self.total == 0:
             raise InputError("There are no events in the range, and the model is not extended.")
-        if sample.variances is not None:
-            if self.total <= 0:
-                raise InputError("The weights must have a positive sum.")
-            # About the information of the equivalent unweighted events, beside any other terms.
-            self.weighted, self.strength = True, self.total / float(sample.variances.sum())
+        if self.weighted and self.total <= 0:
+            raise InputError("The weights must have a positive sum.")
 
     def __repr__(self) -> str:
         edges, kind = self.sample.edges, "weighted events" if self.weighted else "events"
@@ -143,9 +149,10 @@ class SampleTerm(Term):
         """Σ w²·s·sᵀ over the observed events' scores."""
         if self.sample.variances is None:
             return self.hessian(x, data)
-        return self.evaluate(
-            x, self._packed(self.sample.events, self.sample.variances), 0.0
-        ).curvature()
+        # A curvature includes a small guard for yields. So many events drown it.
+        factor = 1e12 / float(self.sample.variances.sum())
+        squares = self._packed(self.sample.events, factor * self.sample.variances)
+        return self.evaluate(x, squares, 0.0).curvature() / factor
 
     def asimov(self, x: Floats) -> Floats:
         """Quadrature points, each weighted by the events that it stands for."""
@@ -156,7 +163,7 @@ class SampleTerm(Term):
         even = np.linspace(*self.sample.span(), _ASIMOV_PANELS + 1)
         nodes, widths = nodes_and_weights(np.union1d(edges, even), RULE)
         weights = self.density(x, nodes.ravel()) * widths.ravel() * self._events_per_unit()
-        kept = weights > 1e-20 * max(weights.sum(), 1.0)
+        kept = weights > 1e-20 * max(weights.sum(), self.sample.event_weight)
         return self._packed(nodes.ravel()[kept], weights[kept])
 
     def draw(self, points: Floats, generator: np.random.Generator, auxiliary: bool) -> Floats:

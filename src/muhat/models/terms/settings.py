@@ -14,6 +14,8 @@ from muhat.core.model import Effort
 from muhat.core.parameters import Gaussian, Parameter, Parameters, validate_parameter
 from muhat.models.binned.settings import Bounds, bounded
 from muhat.models.binned.uncertainties import measured, split_covariance
+from muhat.models.terms.function_model import FunctionModel
+from muhat.models.terms.functions import FunctionTerm
 from muhat.models.terms.model import Correlations, Part, TermModel
 from muhat.models.terms.term import Term
 
@@ -44,7 +46,8 @@ class Setup(NamedTuple):
     def model(self, term: Term) -> TermModel:
         part = Part(term, {name: name for name in self.parameters})
         definitions = self.parameters.definitions
-        return ready(TermModel([part], definitions, self.pois, self.correlations))
+        kind = FunctionModel if isinstance(term, FunctionTerm) else TermModel
+        return ready(kind([part], definitions, self.pois, self.correlations))
 
     def started_at(self, model: TermModel) -> "Setup":
         """With the start values moved to where another model's descent ends."""
@@ -58,6 +61,8 @@ class Setup(NamedTuple):
 
 def ready(model: TermModel) -> TermModel:
     """Calibrate for the first parameter of interest. If that fails, the methods refuse."""
+    if any(isinstance(term, FunctionTerm) for term in model.terms):
+        model = FunctionModel.of(model)
     if model.weighted and model.pois:
         with suppress(InferenceError):
             return model.calibrated(model.parameters.index(model.poi))

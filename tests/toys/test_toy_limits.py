@@ -24,7 +24,7 @@ from muhat.models.binned.model import BinnedModel
 
 def counts(observed, signal, background, on_signal=0.0, on_background=0.0):
     """Counts with Gaussian factors of these widths on the two samples."""
-    parameters, samples = {"mu": Parameter(1.0, 0.0, 10.0)}, []
+    parameters, samples = {"mu": Parameter(1.0, 0.0)}, []
     for name, yields, width in (("s", signal, on_signal), ("b", background, on_background)):
         if width:
             parameters[name] = Parameter(1.0, 0.0, 10.0, Gaussian(1.0, width))
@@ -196,7 +196,7 @@ def test_stores_refuse_what_is_not_theirs(tmp_path):
 def test_a_sharded_grid_gives_the_limit(tmp_path):
     options = {"grid": [2, 2.5, 3, 3.5], "expected": False, "store": tmp_path / "toys", **TEST}
     assert muhat.limit(MODEL, shard=(1, 2), **options).toys > 0
-    searched = muhat.limit(MODEL, expected=False, seed=1)
+    searched = muhat.limit(MODEL, method="cls-toys", expected=False, seed=1)
     assert muhat.limit(MODEL, **options).observed == pytest.approx(searched.observed, rel=0.05)
 
 

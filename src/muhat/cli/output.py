@@ -83,8 +83,8 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
         return
     for table in joined([table for result in outcome.results for table in result.tables()]):
         _print(table)
-    for warning in dict.fromkeys(w for result in outcome.results for w in result.warnings):
-        typer.secho(f"Warning: {warning}", fg="yellow")
+    for note in dict.fromkeys(note for result in outcome.results for note in result.footnotes()):
+        typer.secho(note, fg="yellow" if note.startswith("Warning") else None)
     for refusal in outcome.refusals:
         typer.echo(refusal)
 

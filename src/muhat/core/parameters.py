@@ -48,9 +48,7 @@ class Parameter(NamedTuple):
     constraint: Constraint = None
     fixed: bool = False
     file_range: tuple[float, float] | None = None
-    guessed: bool | None = (
-        None  # the start value was guessed from the data, and so predicts nothing
-    )
+    guessed: bool = False  # the start value comes from the data, and so predicts nothing
 
 
 def lifted(parameter: Parameter, lower: float = -math.inf, upper: float = math.inf) -> Parameter:

@@ -37,6 +37,12 @@ class Result:
         """What the terminal, `repr` and the notebook show."""
         raise NotImplementedError
 
+    def footnotes(self) -> list[str]:
+        """The lines under the tables: why a calculation was chosen, and the warnings."""
+        reason = getattr(self, "reason", None)
+        why = [f"Why {self.method}: {reason}"] if reason else []
+        return [*why, *(f"Warning: {warning}" for warning in self.warnings)]
+
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain lists, dictionaries, numbers and strings."""
         return _exported_fields(self)
@@ -77,11 +83,10 @@ class Result:
         vars(self).update(others, **{name: MappingProxyType(view) for name, view in views.items()})
 
     def __repr__(self) -> str:
-        notes = [f"Warning: {warning}" for warning in self.warnings]
-        return "\n".join([*map(as_text, self.tables()), *notes])
+        return "\n".join([*map(as_text, self.tables()), *self.footnotes()])
 
     def _repr_html_(self) -> str:
-        notes = [f"<p>Warning: {html.escape(warning)}</p>" for warning in self.warnings]
+        notes = [f"<p>{html.escape(note)}</p>" for note in self.footnotes()]
         # The classes stop a notebook from typesetting dollar signs in users' names.
         body = "".join([*map(as_html, self.tables()), *notes])
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

@@ -56,12 +56,13 @@ def log_weights(logs: Floats, counts: Floats) -> Floats:
 def mixed_stream(
     key: Key,
     mixture: Mixture,
-    statistics: Callable[[Floats], Floats],
+    statistics: Callable[..., Floats],
     columns: int = 1,
     log_unit: float = 0.0,
 ) -> Stream:
-    """Toys from the whole mixture. Column k of `statistics(datasets)` is weighted for point k.
+    """Toys from the whole mixture. Column k of the statistics is weighted for point k.
 
+    `statistics` takes the data sets, and their `log_weights` in each column.
     Probabilities come in units of exp(`log_unit`), for tails that would underflow.
     """
     size = block_size(mixture.ensemble.model)
@@ -71,13 +72,14 @@ def mixed_stream(
 
 def _mixed_block(
     mixture: Mixture,
-    statistics: Callable[[Floats], Floats],
+    statistics: Callable[..., Floats],
     columns: int,
     generator: np.random.Generator,
     size: int,
 ) -> Floats:
     datasets, logs = mixture.draw(generator, size)
-    return np.hstack([statistics(datasets), logs[:, :columns]])
+    logs = logs[:, :columns]
+    return np.hstack([statistics(datasets, log_weights=logs), logs])
 
 
 def _unpacked(log_unit: float, rows: Floats) -> Floats:

@@ -1,6 +1,8 @@
 """A test statistic on many data sets at once."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +18,9 @@ _RESTARTS = (0, 2, 4, 8)
 # Missed minima may move the roots of the statistics by this much on average, which moves a limit
 # by about 0.3%. validation/toy_minima.py measures what is left.
 _HARMLESS_SHIFT, _LARGEST_SHIFT = 0.005, 0.5
+# For the toys that get a search of their own: two logarithms of weights, and a statistic.
+_SURPRISE, _NEGLIGIBLE_WEIGHT, _LEAST_IN_TAIL = 1.5, -6.0, 2.0
+_SMALL = 100  # parameters
 
 
 def sufficient_effort(statistics: Callable[[Effort], Floats]) -> Effort:
@@ -30,6 +35,41 @@ def sufficient_effort(statistics: Callable[[Effort], Floats]) -> Effort:
         if shifts.mean() < _HARMLESS_SHIFT:
             return TOY_EFFORT._replace(restarts=restarts)
     return TOY_EFFORT._replace(restarts=_RESTARTS[-1])
+
+
+@dataclass(frozen=True)
+class ToyStatistic:
+    """`statistic_values` with its search for minima settled. A `wary` model has several."""
+
+    model: Model
+    statistic: Statistic
+    index: int
+    effort: Effort
+    basins: tuple[Floats, ...]
+    wary: bool = False
+
+    def __call__(
+        self, tested: Floats, datasets: Floats, start: Floats, log_weights: Floats | None = None
+    ) -> Floats:
+        """`log_weights` are the toys' weights under each tested hypothesis, which average to 1.
+
+        A missed minimum inflates the statistic, and one toy in a thousand with that fate can fill
+        a small tail. A toy that truly lies in the tail has a weight of about exp(−statistic/2).
+        One that weighs far more is therefore searched with many blind starts.
+        """
+        fitted = partial(statistic_values, self.model, self.statistic, self.index)
+        values = fitted(tested, datasets, start, self.effort, self.basins)
+        if not self.wary or log_weights is None:
+            return values
+        heavy = log_weights > np.maximum(_SURPRISE - values / 2, _NEGLIGIBLE_WEIGHT)
+        deep = self.effort._replace(restarts=32 if len(start) <= _SMALL else _RESTARTS[-1])
+        for column, doubtful in enumerate((heavy & (values > _LEAST_IN_TAIL)).T):
+            if doubtful.any():
+                again = fitted(tested[column, None], datasets[doubtful], start, deep, self.basins)
+                values[doubtful, column] = np.where(
+                    np.isnan(again[:, 0]), values[doubtful, column], again[:, 0]
+                )
+        return values
 
 
 def statistic_values(

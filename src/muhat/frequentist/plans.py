@@ -16,7 +16,8 @@ from muhat.ensembles.blocks import Job, Key, block_size
 from muhat.ensembles.mixture import Mixture, log_weights
 from muhat.ensembles.weighted import Stream, requests
 from muhat.fitting.profile import restarting
-from muhat.frequentist.problem import Problem, ToyStatistic
+from muhat.frequentist.batch import ToyStatistic
+from muhat.frequentist.problem import Problem
 
 TYPICAL_DEPTH = 2.0  # at a limit, the data lie about this many deviations below the hypothesis
 _USUAL_FITS = 40  # for one toy of each source. A heavier plan has smaller blocks, and fewer toys.
@@ -44,6 +45,7 @@ class _Task:
     own: int
     counts: Floats
     values: ToyStatistic
+    size: int  # of the plan's blocks
 
     def __call__(self, generator: np.random.Generator, size: int) -> Floats:
         prior, points = self.mixture
@@ -51,11 +53,11 @@ class _Task:
         start, tested = points[self.own], points[1 : 1 + len(self.counts)]
         if start[prior.index] < 0 and self.values.statistic.bounded:
             start = prior.truth
-        rows = np.empty((size, len(tested), 3))
-        rows[:, :, 0] = self.values(tested, datasets, start)
-        for column, counts in enumerate(self.counts):
-            rows[:, column, 1:] = np.exp(log_weights(logs, counts)[:, [1 + column, 0]])
-        return rows
+        weights = np.array(
+            [log_weights(logs, counts)[:, [1 + i, 0]] for i, counts in enumerate(self.counts)]
+        ).swapaxes(0, 1)
+        values = self.values(tested, datasets, start, weights[:, :, 0] + math.log(self.size))
+        return np.dstack([values, np.exp(weights)])
 
 
 class Plan:
@@ -63,10 +65,18 @@ class Plan:
 
     One block of each job stands for `size` toys: its weights add up to 1 on average. Stored toys
     are found by the `purpose`, values and labels, which together must fix all else.
+
+    Where the profile is `flat` and has several minima, the signal's own toys can reach the tail by
+    rare ways that no other source shows. Such values are `treacherous`.
     """
 
     def __init__(
-        self, purpose: str, problem: Problem, values: Sequence[float], sources: list[Source]
+        self,
+        purpose: str,
+        problem: Problem,
+        values: Sequence[float],
+        sources: list[Source],
+        flat: Sequence[bool] = (),
     ) -> None:
         self.problem, self.values, self.sources = problem, np.array(values), sources
         self._tested = [problem.truth(value) for value in values]
@@ -74,6 +84,7 @@ class Plan:
         self.thresholds = [problem.threshold(value) for value in values]
         truths = [*self._tested, *[self._prior.truth] * len(values)]
         self._values = problem.for_toys(np.array(self._tested), np.array(truths))
+        self.treacherous = np.array(flat or [False] * len(values)) & self._values.wary
         fits = sum(each.share * len(each.columns) for each in sources)
         fits *= 1 + len(self._values.basins)
         self.heaviness = max(round(fits / _USUAL_FITS), 1)
@@ -99,7 +110,7 @@ class Plan:
                 points.append(other.truth)
             counts[np.isin(source.columns, other.columns), place] += self._block(other)
         mixture, own = Mixture(self._prior, np.array(points)), places[source.truth.tobytes()]
-        return _Task(mixture, own, counts[:, : len(points)], self._values)
+        return _Task(mixture, own, counts[:, : len(points)], self._values, self.size)
 
     def whole_blocks(self, toys: float) -> int:
         return self.size * math.ceil(toys / self.size)
@@ -172,7 +183,7 @@ def close_up_plan(problem: Problem, values: Sequence[float]) -> Plan:
     for column, value in enumerate(values):
         sources.append(_at(problem, value, _neighbours(columns, column)))
         sources.append(_below(problem, value, TYPICAL_DEPTH + 0.7, [column]))
-    return Plan("close-up", problem, values, sources)
+    return Plan("close-up", problem, values, sources, [True] * len(values))
 
 
 def band_plan(
@@ -197,4 +208,4 @@ def band_plan(
         if not problem.overlaps(value):
             depth = TYPICAL_DEPTH + 0.7 * (column < middle)
             sources.append(_below(problem, value, depth, [column]))
-    return Plan(f"band {[source.columns for source in sources]}", problem, values, sources)
+    return Plan(f"band {[source.columns for source in sources]}", problem, values, sources, flat)

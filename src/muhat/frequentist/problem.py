@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from muhat.fitting.best import poi_index
 from muhat.fitting.minimise import NEAREST, THOROUGH, minimise_each
 from muhat.fitting.profile import restarting
 from muhat.frequentist.asymptotic import ASIMOV_KINDS, Asymptotics
-from muhat.frequentist.batch import TOY_EFFORT, TRIAL_TOYS, statistic_values, sufficient_effort
+from muhat.frequentist.batch import TOY_EFFORT, TRIAL_TOYS, ToyStatistic, sufficient_effort
 from muhat.frequentist.statistics import LEP, QTILDE, TEVATRON, Statistic
 from muhat.frequentist.ties import Ties, ties_of
 from muhat.models.related import related_part
@@ -36,29 +36,6 @@ _MOST_BASINS, _NEAREST_TOYS = 5, 3
 _RARE, _SMALL_CHANGE = 0.005, 0.05
 _LEAN = 2.5  # the tilt from a hypothesis to the data that exclude it at the band's lower edge
 _PRECISE = TOY_EFFORT._replace(tolerance=1e-9)
-
-
-@dataclass(frozen=True)
-class ToyStatistic:
-    """The statistic of data sets (rows) at tested points (columns), searched with one effort."""
-
-    model: Model
-    statistic: Statistic
-    index: int
-    effort: Effort
-    basins: tuple[Floats, ...]
-
-    def __call__(self, tested: Floats, datasets: Floats, start: Floats) -> Floats:
-        return statistic_values(
-            self.model,
-            self.statistic,
-            self.index,
-            tested,
-            datasets,
-            start,
-            self.effort,
-            self.basins,
-        )
 
 
 class Problem:
@@ -173,7 +150,10 @@ class Problem:
                 ]
             )
 
-        return replace(found, effort=sufficient_effort(statistics))
+        effort = sufficient_effort(statistics)
+        return replace(
+            found, effort=effort, wary=self.profiled and bool(self.basins or effort.restarts)
+        )
 
     def truth(self, value: float) -> Floats:
         """The fit to the observed data at `value`."""

@@ -15,6 +15,7 @@ from muhat.frequentist.records import WORST_ERROR
 from muhat.frequentist.rules import Rule, Tails, tails_of
 
 _SUBSTEPS = 16
+_UNSEEN = 0.5  # toys: those of a value's neighbours would also show a way
 _CLEARLY = 3.0  # in errors
 _NEIGHBOURHOOD = 0.03  # a later scan replaces earlier values this close to its range
 
@@ -102,7 +103,11 @@ class ToyScan:
         if self._tails is None or self._tails[0] != toys.count:
             columns = zip(toys.distributions, toys.thresholds, self._allowances, strict=True)
             found = [tails_of(each, q, self.levels, allowance) for each, q, allowance in columns]
-            self._tails = toys.count, Tails(*np.moveaxis(np.array(found), 0, -1))
+            clsb, clb = np.moveaxis(np.array(found), 0, -1)
+            # A way into the tail that no toy has taken yet may still be worth about one toy.
+            unseen = np.random.default_rng(0).exponential(_UNSEEN / toys.count, len(clsb) - 1)
+            clsb[1:] += unseen[:, None, None] * self.plan.treacherous
+            self._tails = toys.count, Tails(clsb, clb)
         return self._tails[1]
 
     def curve(self, rule: Rule, row: int) -> Curve:

@@ -30,7 +30,7 @@ _BAND_ERROR = 0.06  # an edge that the wide scan leaves less precise gets a narr
 _MOST_MOVES = 12
 _BEYOND = np.array([1.4, 4.0])  # where to look for more of the interval, in units of the limit
 _CLOSE_UP = np.array([0.72, 0.83, 0.95, 1.09])  # most lie below a limit, where a bump would peak
-_MOST_NAMED = 4
+_MOST_NAMED = 5
 
 
 @dataclass
@@ -148,16 +148,15 @@ class ToySearch:
 
     def _absorbing(self, value: float) -> str:
         """A sentence on the nuisances that move most from the best fit to that at `value`."""
-        parameters, best = self.problem.model.parameters, self.problem.asymptotics.observed.best.x
-        point = self.problem.truth(value)
-        sizes = np.maximum(np.abs(point) + np.abs(best), 1e-300) / 2
+        problem, parameters = self.problem, self.problem.model.parameters
+        best, point = problem.asymptotics.observed.best.x, problem.truth(value)
+        # A free factor has no width, so its move counts against its size.
+        sizes = np.maximum(2 * (np.abs(point) + np.abs(best)), 1e-300)
         moves = np.abs(point - best) / np.where(
             np.isnan(parameters.widths), sizes, parameters.widths
         )
-        moves[self.problem.index] = 0
-        largest = [
-            i for i in np.argsort(-moves)[:_MOST_NAMED] if moves[i] > max(moves.max() / 2, 0.3)
-        ]
+        moves[problem.index] = 0
+        largest = [i for i in np.argsort(-moves)[:_MOST_NAMED] if moves[i] > moves.max() / 2]
         names = ", ".join(parameters.labels[i] for i in largest)
         return f"The fit hides so large a signal by moving {names}. " if names else ""
 

@@ -136,7 +136,9 @@ class _Construction:
         if key not in self._windows:
             truths = np.array([problem.truth(value) for value in values.tolist()])
             middle = Ensemble(FREQUENTIST, problem.model, self.index, truths[len(truths) // 2])
-            statistics = partial(problem.for_toys(truths, truths), truths, start=middle.truth)
+            # The trial of the search is fine enough for tails as large as these.
+            search = replace(problem.for_toys(truths, truths), wary=False)
+            statistics = partial(search, truths, start=middle.truth)
             stream = mixed_stream(key, Mixture(middle, truths), statistics, len(values))
             thresholds = [problem.threshold(value) for value in values.tolist()]
             self._windows[key] = WeightedToys(runner, [stream], thresholds, count)

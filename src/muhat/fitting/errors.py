@@ -90,14 +90,22 @@ def _checked(model: Model, best: BestFit, data: Floats, region: Region) -> Error
         best = curvature_at(model, best.minimum, data, region)
         suspects = _suspects(model, best, best.errors(), data, region)
     errors, root = walk.errors, walk.matched_root()
-    groups = []
-    for index, move in flat_moves:
-        moved = (np.abs(move) > 0.01 * errors) | (np.arange(len(move)) == index)
-        groups.append(tuple(np.flatnonzero(moved).tolist()))
+    groups = _groups(flat_moves, errors)
     errors[[p for group in groups for p in group]] = math.inf
     best = best._replace(at_bound=at_bound, covariance=MeasuredCovariance(root, errors, at_bound))
     profiled = tuple(p for p in sorted(walk.profiled) if errors[p] < math.inf)
-    return Errors(best, errors, profiled, tuple(dict.fromkeys(groups)), tuple(walk.walled))
+    return Errors(best, errors, profiled, groups, tuple(walk.walled))
+
+
+def _groups(flat_moves: list[tuple[int, Floats]], errors: Floats) -> tuple[tuple[int, ...], ...]:
+    """Moves that share a parameter are one group. One that is free by itself joins none."""
+    moved = [{p, *np.flatnonzero(np.abs(move) > 0.01 * errors).tolist()} for p, move in flat_moves]
+    idle = {min(members) for members in moved if len(members) == 1}
+    groups = [{p} for p in idle]
+    for members in (members - idle for members in moved if members - idle):
+        joined = members.union(*(group for group in groups if group & members))
+        groups = [group for group in groups if not group & members] + [joined]
+    return tuple(sorted(tuple(sorted(group)) for group in groups))
 
 
 def _suspects(

@@ -105,6 +105,9 @@ def test_the_factor_of_an_empty_bin_does_not_make_a_posterior_improper():
         for used in ([*samples, idle], samples)
     )
     assert found == pytest.approx(right, rel=1e-9)
+    idle["modifiers"].append(modifier("a", "histosys", {"lo_data": [2, 2], "hi_data": [0, 0]}))
+    with pytest.raises(muhat.InferenceError, match="do not confine 'k"):
+        muhat.limit(muhat.load(workspace({"SR": ([3, 1], [*samples, idle])})), method="bayes")
 
 
 def test_moments_that_do_not_exist_are_not_given():

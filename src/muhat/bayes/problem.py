@@ -164,9 +164,16 @@ def _default_range(model: Model, index: int) -> Range:
 
 def _idle(model: Model, index: int) -> list[int]:
     """Free parameters on which nothing depends, such as the factor of an empty bin."""
-    loose = model.region().fixing(index).free & np.isnan(model.parameters.widths)
-    unbounded = np.isinf(model.parameters.upper - model.parameters.lower)
-    return [p for p in np.flatnonzero(loose & unbounded).tolist() if not model.affected_by(p)]
+    parameters = model.parameters
+    loose = model.region().fixing(index).free & np.isnan(parameters.widths)
+    unbounded = np.flatnonzero(loose & np.isinf(parameters.upper - parameters.lower)).tolist()
+    if not (idle := [p for p in unbounded if not model.affected_by(p)]):
+        return idle
+    # A variation may yet fill an empty template, on either side.
+    pulls = np.outer([1, -1], np.nan_to_num(parameters.widths) * ~parameters.fixed)
+    points = np.clip(parameters.start + pulls, parameters.lower, parameters.upper)
+    slopes = model.evaluate_each(points, model.data[None])[1]
+    return [p for p in idle if not slopes[:, p].any()]
 
 
 def _stand_in(prior: Prior) -> Parameter:

@@ -40,8 +40,13 @@ def assert_fits(model, values, errors):
 
 
 def decay_by_scipy():
-    values, covariance = curve_fit(decay, X, Y, [1, 1], np.full(50, 0.05), True)
-    return values, np.sqrt(covariance.diagonal())
+    """With the errors of the exact Hessian. SciPy's own leave out the curve's bending."""
+    a, t = values = curve_fit(decay, X, Y, [1, 1])[0]
+    shape, rate = decay(X, 1, t), X / t**2
+    slopes, residuals = np.array([shape, a * shape * rate]), Y - a * shape
+    mixed, bent = residuals @ (shape * rate), residuals @ (a * shape * rate * (rate - 2 / t))
+    hessian = (slopes @ slopes.T - [[0, mixed], [mixed, bent]]) / 0.05**2
+    return values, np.sqrt(np.linalg.inv(hessian).diagonal())
 
 
 def slope_in_closed_form():

@@ -119,13 +119,13 @@ def decided(limits: Floats) -> tuple[float, float]:
     """A limit and its error, from its replicas.
 
     They fall into two groups if a bump of the curve just touches 1 − cl, or if a quantile sits on
-    a step of a count. The weaker limit is then taken, unless hardly any replica has it.
+    a step of a count. The weaker limit is then taken, unless only one replica has it.
     """
     limit, error, ordered = float(limits[0]), float(spread(limits)), np.sort(limits)
     jumps = np.diff(ordered)
     if not error > WORST_ERROR * abs(limit) / 2 or jumps.max() < WORST_ERROR * abs(limit):
         return limit, error
     lower, upper = np.split(ordered, [jumps.argmax() + 1])
-    group = upper if limit in upper or len(upper) > len(limits) / 10 else lower
+    group = upper if limit in upper or len(upper) > 1 else lower
     centre = limit if limit in group else float(np.median(group))
     return centre, math.sqrt(float(np.mean((group - centre) ** 2)))

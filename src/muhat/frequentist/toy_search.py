@@ -24,8 +24,8 @@ from muhat.frequentist.toy_curves import Curve, ToyScan, decided
 # For each hypothesis. Of a fixed number, only the pilot toys run until they confirm the values.
 _FIRST_TOYS, _USUAL_TOYS, _PILOT_TOYS, _MOST_TOYS = 200, 600, 2000, 4_000_000
 # At the default precision the wide scan stops at this many toys or blocks, whichever is more,
-# and a narrow one at some times as many.
-_MOST_WIDE_TOYS, _MOST_WIDE_BLOCKS, _NARROW_FACTOR = 1500, 20, 10
+# and a narrow one at some times as many: for the observed limit, or for an edge of the band.
+_MOST_WIDE_TOYS, _MOST_WIDE_BLOCKS, _NARROW_FACTOR, _EDGE_FACTOR = 1500, 20, 10, 3
 _BAND_ERROR = 0.06  # an edge that the wide scan leaves less precise gets a narrow one
 _MOST_MOVES = 12
 _BEYOND = np.array([1.4, 4.0])  # where to look for more of the interval, in units of the limit
@@ -103,6 +103,7 @@ class ToySearch:
     def _resolve(self, row: int, levels: list[float]) -> None:
         """Add toys where the weakest plausible limit of a row lies, until it is known."""
         goal = max(self.precision, _BAND_ERROR * bool(row))
+        factor = _EDGE_FACTOR if row else _NARROW_FACTOR
         for _ in range(_MOST_MOVES):
             limits = self._limits(self._curve(row))
             if (shortfall := self._relative_errors(limits, row) / goal) <= 1:
@@ -114,9 +115,7 @@ class ToySearch:
                 plan = close_up_plan(self.problem, following_bends(self.problem, grid, 1.0))
                 count = self._count(plan, self._most(plan, 1))
                 self._narrow.append(self._scan(plan, count, levels))
-            elif (toys := near[-1].toys).count < (
-                most := self._most(near[-1].plan, _NARROW_FACTOR)
-            ):
+            elif (toys := near[-1].toys).count < (most := self._most(near[-1].plan, factor)):
                 growth = min(max(shortfall**2, 1.3), 3.0)
                 toys.extend(self._count(near[-1].plan, min(toys.count * growth, most)))
             else:

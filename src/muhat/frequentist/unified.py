@@ -27,6 +27,7 @@ from muhat.exact.intervals import MAX_COUNT, MAX_LEVEL, poisson_interval
 from muhat.fitting.best import poi_index
 from muhat.fitting.profile import restarting
 from muhat.frequentist.asymptotic import tested
+from muhat.frequentist.batch import ToyStatistic
 from muhat.frequentist.chooser import Unsuitable, choose, toys_asked_for
 from muhat.frequentist.inversion import End, Windows, farthest_accepted
 from muhat.frequentist.known_background import OneCount, known_background, one_count
@@ -73,6 +74,7 @@ class _Construction:
         self.index, self.profile = self.problem.index, self.problem.asymptotics.observed
         self.curve: dict[float, float] = {}
         self._windows: dict[Key, WeightedToys] = {}
+        self._search: ToyStatistic | None = None
 
     def profile_segments(self) -> list[tuple[float, float]]:
         return restarting(lambda: segments_below(self.profile, self.level), self.profile.basins)
@@ -136,9 +138,9 @@ class _Construction:
         if key not in self._windows:
             truths = np.array([problem.truth(value) for value in values.tolist()])
             middle = Ensemble(FREQUENTIST, problem.model, self.index, truths[len(truths) // 2])
-            # The trial of the search is fine enough for tails as large as these.
-            search = replace(problem.for_toys(truths, truths), wary=False)
-            statistics = partial(search, truths, start=middle.truth)
+            if self._search is None:  # tails as large as these need no toy searched on its own
+                self._search = replace(problem.for_toys(truths, truths), wary=False)
+            statistics = partial(self._search, truths, start=middle.truth)
             stream = mixed_stream(key, Mixture(middle, truths), statistics, len(values))
             thresholds = [problem.threshold(value) for value in values.tolist()]
             self._windows[key] = WeightedToys(runner, [stream], thresholds, count)

@@ -68,7 +68,9 @@ def bayes_limit(
         problem, goal, f"bayes limit {cl}", signal, 0.0, calculation, running
     )
     if outcomes:
-        fields |= {"expected": outcomes.band, "expected_errors": outcomes.band_errors}
+        band, errors = outcomes.band, outcomes.band_errors
+        fields["expected"] = band if toys else tuple(map(if_precise, band, errors))
+        fields["expected_errors"] = errors
         fields["toy_limits"] = outcomes.values[:, 1]
     (_, value), (_, error) = integral.estimate(goal.summary)
     return BayesianLimit(cl=cl, observed=float(value), mc_error=float(error), **fields)

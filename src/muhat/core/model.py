@@ -93,6 +93,11 @@ class Model(ABC):
     is_least_squares = False
 
     @property
+    def noisy(self) -> bool:
+        """Whether −ln L has more noise than rounding gives it."""
+        return False
+
+    @property
     def poi(self) -> str:
         """The first parameter of interest."""
         if not self.pois:
@@ -143,6 +148,10 @@ class Model(ABC):
 
     def bin_means(self, points: Floats) -> Floats | None:
         """The mean counts at each point, if the data start with them and all else is auxiliary."""
+        return None
+
+    def principal_axes(self, x: Floats, data: Floats, varied: Flags) -> tuple[Floats, float] | None:
+        """Where the Hessian can fail: moves (columns) that raise −ln L by ½, and its noise."""
         return None
 
     def can_draw(self, x: Floats) -> bool:

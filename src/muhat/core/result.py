@@ -37,11 +37,14 @@ class Result:
         """What the terminal, `repr` and the notebook show."""
         raise NotImplementedError
 
-    def footnotes(self) -> list[str]:
-        """The lines under the tables: why a calculation was chosen, and the warnings."""
+    def explanation(self) -> list[str]:
+        """A line on why the calculation was chosen, if it was."""
         reason = getattr(self, "reason", None)
-        why = [f"Why {self.method}: {reason}"] if reason else []
-        return [*why, *(f"Warning: {warning}" for warning in self.warnings)]
+        return [f"Why {self.method}: {reason}"] if reason else []
+
+    def footnotes(self) -> list[str]:
+        """The lines under the tables."""
+        return [*self.explanation(), *(f"Warning: {warning}" for warning in self.warnings)]
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain lists, dictionaries, numbers and strings."""

@@ -73,14 +73,13 @@ def _checked(model: Model, best: BestFit, data: Floats, region: Region) -> Error
     if not (suspects := _suspects(model, best, errors, data, region)):
         return Errors(best, errors)
     while True:
-        if suspects and hasattr(model, "axes"):
-            # A model of users' functions has principal axes, and knows if it is noisy.
-            # Differences along the parameters may be what failed. Along the axes they do not.
-            axes = model.axes(best.minimum.x, data, region.free & ~best.at_bound)
-            spread = np.where(best.at_bound, best.errors(), np.linalg.norm(axes.basis, axis=1))
-            best = best._replace(covariance=MeasuredCovariance(axes.basis, spread, best.at_bound))
+        varied = region.free & ~best.at_bound
+        # Differences along the parameters may be what failed. Along the axes they do not.
+        if suspects and (axes := model.principal_axes(best.minimum.x, data, varied)):
+            basis, noise = axes
+            spread = np.where(best.at_bound, best.errors(), np.linalg.norm(basis, axis=1))
+            best = best._replace(covariance=MeasuredCovariance(basis, spread, best.at_bound))
             suspects += [p for p in np.flatnonzero(region.free).tolist() if p not in suspects]
-            noise = axes.noise
         walk = _Walk(model, best, data, region, noise)
         if (flat := walk.measure(suspects)) is None:
             break
@@ -117,7 +116,7 @@ def _suspects(
     inflation = np.where(
         loose, math.inf, np.where(loose, 0.0, errors) ** 2 * _diagonal(best.hessian)
     )
-    if loose[~at_bound].any() or getattr(model, "noisy", False):
+    if loose[~at_bound].any() or model.noisy:
         doubted = region.free
     else:
         doubted = np.where(at_bound, inflation > _INFLATED, errors > _TOO_WIDE * widths)

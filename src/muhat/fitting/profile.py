@@ -235,6 +235,9 @@ class Profile:
             if 0.1 < rise < 2 or step < 1e-12 * max(abs(self.estimate), 1e-6):
                 break
             step *= min(max(math.sqrt(0.5 / max(rise, 1e-300)), 0.1), 100)
+        # Collinear parameters can make the error far longer than any search that starts from that.
+        if axes := self.model.principal_axes(self.best.x, self.data, self.region.free):
+            return max(step, 1e-3 * float(np.linalg.norm(axes[0][self.index])))
         return step
 
     def crossing(self, level: float, direction: int = 1, origin: float | None = None) -> float:

@@ -136,6 +136,7 @@ def _answer(method: str, title: str, run: Callable[[str], Limit | Interval]) -> 
     else:
         text = " or ".join(f"{number(low)} ≤ μ ≤ {number(high)}" for low, high in result.segments)
     notes.append(f"{result.method}: {result.basis()}")
+    notes += filter(None, [getattr(result, "reason", None)])
     return _Answer(method, title, text, notes, result.warnings, result)
 
 

@@ -53,6 +53,11 @@ class Section:
         return joined(self._shown)
 
     @property
+    def reasons(self) -> list[str]:
+        """Why each calculation was chosen."""
+        return [line for result in self.results.values() for line in result.explanation()]
+
+    @property
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(w for result in self.results.values() for w in result.warnings))
 
@@ -83,7 +88,7 @@ def _check(section: Section, request: Request) -> None:
 
 def _fit(section: Section, request: Request) -> None:
     model, poi = request.model, request.poi
-    if found := section.run("interval", lambda: interval(model, poi=poi)):
+    if found := section.run("interval", lambda: interval(model, poi=poi, **request.random)):
         text = measurement(found.estimate, found.estimate - found.low, found.high - found.estimate)
         section.headlines.append((f"Best fit of {found.poi}", text))
     best = section.run("fit", lambda: fit(model, poi=poi))

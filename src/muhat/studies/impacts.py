@@ -15,6 +15,7 @@ from muhat.core.model import Effort, Minima, Model, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, rounded
 from muhat.ensembles.executors import require_count, thread_count
 from muhat.fitting.best import BestFit, best_fit, poi_index
+from muhat.fitting.errors import checked_errors
 from muhat.fitting.minimise import THOROUGH, minimise_each
 from muhat.models.binned.usage import Names
 from muhat.studies.breakdown import GroupImpact, breakdown, is_strength, profile_errors
@@ -182,7 +183,8 @@ class _Study:
         self, model: Model, data: Floats, region: Region, index: int, start: Floats, kind: str
     ) -> None:
         self.model, self.data, self.region, self.index, self.kind = model, data, region, index, kind
-        self.best: BestFit = best_fit(model, start, data, region, _BEST)
+        checked = checked_errors(model, best_fit(model, start, data, region, _BEST), data, region)
+        self.best: BestFit = checked.best
         self.errors = self.best.errors()
         self.pulls = model.parameters.pulls(self.best.minimum.x)
 

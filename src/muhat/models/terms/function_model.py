@@ -64,13 +64,12 @@ class FunctionModel(TermModel):
 
         return nll
 
-    def axes(self, x: Floats, data: Floats, varied: Flags) -> Axes:
-        """The principal axes at a best fit."""
+    def principal_axes(self, x: Floats, data: Floats, varied: Flags) -> tuple[Floats, float]:
         with np.errstate(all="ignore"):
             nll = self._nll(data, _including(self.region().bounds, x))
             axes = principal_axes(nll, x, varied, np.zeros(len(x), dtype=bool))
         self._require_resolved(nll, x, axes)
-        return axes
+        return axes.basis, axes.noise
 
     def descend(self, starts: Floats, datasets: Floats, region: Region, effort: Effort) -> Minima:
         whole = not (~region.free & ~self.parameters.fixed).any()

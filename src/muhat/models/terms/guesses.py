@@ -36,7 +36,7 @@ def shape_parameters(
                 lower = -math.inf if role in _SIGNED else 0.0
                 upper = _UPPER.get(role, math.inf)
                 upper = math.inf if role == "n" and start > upper else upper
-                found[name] = Parameter(start, lower, upper)
+                found[name] = Parameter(start, lower, upper, guessed=name not in stated)
     if missing := [name for name, known in found.items() if not known and name not in stated]:
         raise InputError(f"{missing[0]!r} appears only in formulas, so it needs a start value.")
     return {name: known or Parameter(stated[name]) for name, known in found.items()}

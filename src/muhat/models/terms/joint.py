@@ -162,7 +162,9 @@ def _share(definitions: dict[str, Definition], name: str, definition: Definition
 def _completed(parameter: Parameter, other: Parameter) -> Parameter:
     if parameter.constraint is None and other.constraint is not None:
         parameter = parameter._replace(constraint=other.constraint)
-        parameter = parameter if parameter.fixed else parameter._replace(start=other.start)
+        parameter = (
+            parameter if parameter.fixed else parameter._replace(start=other.start, guessed=False)
+        )
     if other.fixed and not parameter.fixed:
         return parameter._replace(start=other.start, fixed=True)
     return parameter

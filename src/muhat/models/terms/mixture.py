@@ -10,6 +10,7 @@ from muhat.core.formula import names_in
 from muhat.core.model import Effort
 from muhat.core.parameters import Parameters
 from muhat.kernels.primitives import Probes
+from muhat.kernels.search import MAX_PROBES
 from muhat.kernels.terms import state as kinds
 from muhat.kernels.terms.mixture import densities_at, mixture_at, trace_panels
 from muhat.kernels.terms.mixture_model import peak_probes
@@ -47,6 +48,21 @@ class MixtureTerm(SampleTerm):
     def suggest(self, x: Floats, data: Floats, skip: Flags, effort: Effort, probes: Probes) -> int:
         self._run(x, owned(data), 0.0, True)
         return peak_probes(self._program.mixture(), self._peaks, owned(x), skip, effort, probes)
+
+    def may_be_curved(self) -> Flags:
+        """The parameters of formulas, and of peaks too narrow for the kernel's own probes.
+
+        No other input of a built-in shape gives it several minima.
+        """
+        inputs = [v for s in self.shapes for v in (s.events, s.fraction, *dict(s.inputs).values())]
+        formulas = [v for v in inputs if isinstance(v, str) and v not in self.parameters.slices]
+        curved = np.isin(self.parameters.labels, [n for text in formulas for n in names_in(text)])
+        for (c, p), (low, high) in zip(self._peaks.members, self._peaks.spans, strict=True):
+            if isinstance(width := self.shapes[c].inputs[1][1], str):
+                known = width in self.parameters.slices
+                width = self.parameters.start[self.parameters.index(width)] if known else 0.0
+            curved[p] |= high - low > MAX_PROBES * width
+        return curved
 
     def _wandering_peaks(self) -> list[tuple[int, int]]:
         """The peaks on a background whose position is a parameter without a constraint.

@@ -17,8 +17,6 @@ from muhat.kernels.terms.state import Frame, MixtureState
 from muhat.models.compiled import CompiledModel
 from muhat.models.constraints import ConstraintTerms
 from muhat.models.terms.approach import one_by_one
-from muhat.models.terms.cells import sample_cells
-from muhat.models.terms.samples import SampleTerm
 from muhat.models.terms.term import Evaluation, Term
 from muhat.models.terms.weights import excess_variance
 
@@ -238,12 +236,7 @@ class TermModel(CompiledModel):
         return curved
 
     def cells(self, points: Floats) -> Cells:
-        parts = [
-            sample_cells(term, points[:, p])
-            if isinstance(term, SampleTerm)
-            else term.cells(points[:, p])
-            for term, p in zip(self.terms, self.places, strict=True)
-        ]
+        parts = [t.cells(points[:, p]) for t, p in zip(self.terms, self.places, strict=True)]
 
         def asimov(x: Floats) -> Floats:
             each = [part.asimov(x[p]) for part, p in zip(parts, self.places, strict=True)]

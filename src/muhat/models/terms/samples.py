@@ -8,6 +8,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
+from muhat.core.model import Cells
 from muhat.core.parameters import Parameters
 from muhat.kernels.terms.drawing import fill_samples
 from muhat.kernels.terms.state import COUNT, HEADER, WEIGHTED
@@ -154,17 +155,52 @@ class SampleTerm(Term):
         squares = self._packed(self.sample.events, factor * self.sample.variances)
         return self.evaluate(x, squares, 0.0).curvature() / factor
 
+    def _nodes(self, points: Floats) -> tuple[Floats, Floats]:
+        """Quadrature points, and their widths, that resolve the density at all the `points`."""
+        if self.sample.edges is not None:
+            return self.sample.events, np.empty(0)
+        even = np.linspace(*self.sample.span(), _ASIMOV_PANELS + 1)
+        edges = np.unique(np.hstack([even, *(subdivided(self.panels(x), 2) for x in points)]))
+        nodes, widths = nodes_and_weights(edges, RULE)
+        return nodes.ravel(), widths.ravel()
+
+    def _means(self, x: Floats, nodes: Floats, widths: Floats) -> Floats:
+        means = self.density(x, nodes) * widths if len(widths) else self.bin_integrals(x)
+        return np.maximum(means, 0) * self._events_per_unit()
+
     def asimov(self, x: Floats) -> Floats:
         """Quadrature points, each weighted by the events that it stands for."""
-        if self.sample.edges is not None:
-            counts = np.maximum(self.bin_integrals(x), 0) * self._events_per_unit()
-            return self._packed(self.sample.events, counts)
-        edges = subdivided(self.panels(x), 2)
-        even = np.linspace(*self.sample.span(), _ASIMOV_PANELS + 1)
-        nodes, widths = nodes_and_weights(np.union1d(edges, even), RULE)
-        weights = self.density(x, nodes.ravel()) * widths.ravel() * self._events_per_unit()
+        nodes, widths = self._nodes(x[None])
+        weights = self._means(x, nodes, widths)
+        if not len(widths):
+            return self._packed(nodes, weights)
         kept = weights > 1e-20 * max(weights.sum(), self.sample.event_weight)
-        return self._packed(nodes.ravel()[kept], weights[kept])
+        return self._packed(nodes[kept], weights[kept])
+
+    def cells(self, points: Floats) -> Cells:
+        """Events are counted at the nearest quadrature point."""
+        nodes, widths = self._nodes(points)
+
+        def packed(counts: Any) -> Floats:
+            return np.concatenate([[len(counts), 1, 0], counts, nodes])
+
+        def asimov(x: Floats) -> Floats:
+            return packed(self._means(x, nodes, widths))
+
+        def placed(data: Floats) -> Floats:
+            events, weights = unpacked(data)
+            nearest = np.searchsorted((nodes[1:] + nodes[:-1]) / 2, events)
+            return packed(np.bincount(nearest, weights, len(nodes)) if len(widths) else weights)
+
+        def draw(truths: Floats, generator: np.random.Generator) -> Floats:
+            distinct, which = np.unique(truths, axis=0, return_inverse=True)
+            rows = np.array([asimov(x) for x in distinct])[which]
+            rows[:, is_count] = generator.poisson(rows[:, is_count])
+            return rows
+
+        size = len(widths) or len(self.bin_integrals(points[0]))
+        is_count = np.repeat([False, True, False], [HEADER, size, len(nodes)])
+        return Cells(is_count, asimov, placed, draw)
 
     def draw(self, points: Floats, generator: np.random.Generator, auxiliary: bool) -> Floats:
         if self.weighted:

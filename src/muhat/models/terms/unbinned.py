@@ -80,7 +80,9 @@ def _model(
     defaults = {name: Parameter(value) for name, value in stated.items() if name != extended}
     function = as_curve(density, list(defaults))
     if isinstance(extended, str):
-        defaults[extended] = Parameter(max(sample.total, sample.event_weight), 0.0)
+        defaults[extended] = Parameter(
+            max(sample.total, sample.event_weight), 0.0, guessed=extended not in stated
+        )
     found = setup(defaults, stated, options)
     own_yield = isinstance(extended, str)
     return found.model(DensityTerm(sample, function, found.parameters, bool(extended), own_yield))

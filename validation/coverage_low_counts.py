@@ -1,8 +1,8 @@
 """The coverage of the default 95% limit and 68.27% interval, on models with few events.
 
-Experiments are drawn for true signals from zero to a few events, with the measurements of the
-nuisances redrawn. They are sorted by their excess and cut into strata. One experiment of each
-stratum gets `muhat.limit` and `muhat.interval`, and is reweighted to every true signal.
+Some hundred experiments, spread evenly over the true signals and with the measurements of the
+nuisances redrawn, get `muhat.limit` and `muhat.interval`. At each true signal, 20,000 more are then
+drawn, and each takes the verdict of the analysed one whose signed likelihood ratio is nearest.
 Exits with status 1 if a coverage lies over 2.5 errors below 94.5% or 67%.
 """
 
@@ -13,12 +13,11 @@ from functools import cache
 import numpy as np
 
 import muhat
-from muhat.frequentist.batch import statistic_values
-from muhat.frequentist.statistics import TEVATRON
+from muhat.fitting.minimise import NEAREST, minimise_each
 from muhat.studies.repeats import with_data
 
 FLOORS = (0.945, 0.67)
-DRAWS = 100_000
+DRAWS = 20_000
 
 
 def search(signal, background, on_signal=0.0, on_background=0.0, *, control=0.0, each=0.0):
@@ -78,65 +77,81 @@ MODELS = {
 }
 
 
-def strata(model, truths, count, generator):
-    """One data set from each stratum, and its weight (columns) at each true signal."""
-    index, start = model.parameters.index("mu"), model.parameters.start
-    sources, points = np.tile(start, (25, 1)), np.tile(start, (len(truths), 1))
-    sources[:, index], points[:, index] = np.linspace(0, truths[-1], len(sources)), truths
-    size = DRAWS // count
-    datasets = model.draw(np.resize(sources, (size * count, len(start))), generator, auxiliary=True)
-    ratios = statistic_values(model, TEVATRON, index, sources[12, None], datasets, start)[:, 0]
-    chosen = datasets[np.argsort(ratios)[np.arange(count) * size + generator.integers(size)]]
-
-    def likelihoods(at):
-        return np.exp([-model.evaluate_each(np.tile(x, (count, 1)), chosen)[0] for x in at])
-
-    weights = likelihoods(points) / likelihoods(sources).sum(axis=0)
-    return chosen, weights / weights.sum(axis=1, keepdims=True)
+def signed_roots(model, mu, datasets):
+    """√(−2 ln λ(μ)), negative after a deficit."""
+    index, starts = model.parameters.index("mu"), np.tile(truth(model, mu), (len(datasets), 1))
+    free, held = (
+        minimise_each(model, starts, datasets, region, NEAREST._replace(tolerance=1e-7))
+        for region in (model.region(), model.region().fixing(index))
+    )
+    roots = np.sqrt(2 * np.maximum(held.values - free.values, 0))
+    return np.copysign(roots, free.points[:, index] - mu)
 
 
-def least_coverage(covers, weights):
-    """Over the true signals (rows). Differences between neighbouring strata give its error."""
-    coverages = (covers * weights).sum(axis=1)
-    errors = np.sqrt((np.diff(weights * (covers - coverages[:, None])) ** 2).sum(axis=1) / 2)
-    worst = coverages.argmin()
-    return coverages[worst], errors[worst], coverages.mean()
+def truth(model, mu):
+    return model.parameters.vector({"mu": mu})
 
 
-def study(model, count, precision):
-    background = model.expected({"mu": 0})["SR"]
-    truths = np.arange(0.025, 8 + 2 * np.sqrt(background.min()), 0.05)
-    # One bin has few outcomes, and needs fewer strata.
-    count = count // 2 if len(background) == 1 else count
-    datasets, weights = strata(model, truths, count, np.random.default_rng(0))
+def spread_evenly(model, largest, count, generator):
+    """Every n-th of many experiments, in the order of their excess."""
+    points = np.array([truth(model, mu) for mu in np.linspace(0, largest, 50)])
+    datasets = model.draw(np.tile(points, (count, 1)), generator, auxiliary=True)
+    return datasets[np.argsort(signed_roots(model, largest / 2, datasets))[25::50]]
+
+
+def analysed(model, datasets, precision):
+    """The limit, and the two ends of the interval."""
 
     @cache
     def ends(data):
         experiment = with_data(model, np.array(data))
         options = {"seed": hash(data) % 2**32, "workers": 1, "precision": precision}
+        limit = muhat.limit(experiment, expected=False, **options)
         interval = muhat.interval(experiment, **options)
-        return (
-            muhat.limit(experiment, expected=False, **options).observed,
-            interval.low,
-            interval.high,
-        )
+        return limit.observed, interval.low, interval.high
 
-    limits, lows, highs = np.transpose([ends(tuple(data)) for data in datasets])
-    truths = truths[:, None]
-    covers = truths <= limits, (lows <= truths) & (truths <= highs)
-    return [least_coverage(each, weights) for each in covers]
+    return np.transpose([ends(tuple(data)) for data in datasets])
+
+
+def coverage(roots, covers, many):
+    """With its error, from the neighbours that disagree and from the number of draws."""
+    roots, groups = np.unique(roots.round(3), return_inverse=True)
+    covers = np.bincount(groups, covers) / np.bincount(groups)
+    nearest = np.searchsorted((roots[1:] + roots[:-1]) / 2, many)
+    shares = np.bincount(nearest, minlength=len(roots)) / len(many)
+    guessed = np.bincount(nearest, abs(many - roots[nearest]) > 1e-3, len(roots)) / len(many)
+    found = min(shares @ covers, 1.0)
+    variance = (guessed[1:] * guessed[:-1]) @ np.diff(covers) ** 2 / 2
+    return found, np.sqrt(variance + found * (1 - found) / len(many))
+
+
+def study(model, count, precision):
+    """For the limit and the interval: the least coverage, its error, and the mean coverage."""
+    background, generator = model.expected({"mu": 0})["SR"], np.random.default_rng(0)
+    largest = 8 + 2 * np.sqrt(background.min())
+    # One bin has few outcomes, and needs fewer experiments.
+    datasets = spread_evenly(model, largest, count // (1 + (len(background) == 1)), generator)
+    limits, lows, highs = analysed(model, datasets, precision)
+    found = []
+    for mu in np.arange(0.05, largest - 1, 0.1):
+        more = model.draw(np.tile(truth(model, mu), (DRAWS, 1)), generator, auxiliary=True)
+        roots, many = signed_roots(model, mu, datasets), signed_roots(model, mu, more)
+        found.append(
+            [coverage(roots, c, many) for c in (mu <= limits, (lows <= mu) & (mu <= highs))]
+        )
+    return [(*each[each[:, 0].argmin()], each[:, 0].mean()) for each in np.swapaxes(found, 0, 1)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--strata", type=int, default=300)
+    parser.add_argument("--experiments", type=int, default=400)
     parser.add_argument("--precision", type=float, default=0.02, help="Of each result.")
     parser.add_argument("--models", default=":", help="A slice of the list, such as 0::2.")
     options = parser.parse_args()
     chosen, failures = slice(*(int(n) if n else None for n in options.models.split(":"))), 0
     print("model; least coverage ± error (mean over the signals) of the limit, and of the interval")
     for name, model in list(MODELS.items())[chosen]:
-        found = study(model, options.strata, options.precision)
+        found = study(model, options.experiments, options.precision)
         failed = any(c + 2.5 * e < floor for (c, e, _), floor in zip(found, FLOORS, strict=True))
         failures += failed
         figures = "   ".join("{:.3f} ± {:.3f} ({:.3f})".format(*each) for each in found)

@@ -13,10 +13,12 @@ BINS = st.lists(
 METHODS = st.sampled_from(["bayes", "bayes-sampler"])
 
 
-def search(bins, error=0.0):
+def search(bins, error=0.0, control=0.0):
     observed, signal, background = np.transpose(bins)
     builder = muhat.Builder()
     builder.channel("SR", observed=observed, samples={"s": signal, "b": background})
+    if control:
+        builder.channel("CR", observed=[control], samples={"control": [control]})
     builder.factor("mu", samples="s")
     if error:
         builder.rate("norm", error=error, samples="b")
@@ -42,8 +44,7 @@ def test_a_vanishing_uncertainty_changes_nothing(bins, method, size, sample, kin
     elif kind == "bins":
         builder.bin_by_bin("x", errors=size * yields, samples=sample)
     elif kind == "control":
-        count = min(size**-2, 1e12)
-        builder.channel("CR", observed=[count], samples={"control": [count]})
+        builder = search(bins, control=min(size**-2, 1e12))
         builder.factor("x", samples=[sample, "control"])
     else:
         builder.rate("x", error=size, samples=sample, constraint=kind)

@@ -56,7 +56,7 @@ def test_one_event_is_a_discovery_but_a_poor_measurement():
 
 
 def test_the_profile_interval_of_one_event():
-    interval = muhat.interval(muhat.counting(observed=1, background=2e-7))
+    interval = muhat.interval(muhat.counting(observed=1, background=2e-7), method="profile")
     wanted = CASES["deck.one_event_discovery"].expected["likelihood_interval"]
     assert [interval.low, interval.high] == pytest.approx(wanted, rel=1e-5)
 

@@ -56,8 +56,11 @@ def test_bins_of_equal_purity_act_as_one_count(count, background):
     assert toys.high == pytest.approx(raw.high, abs=3.5 * toys.high_error)
 
 
-def sideband_p_value(signal, n_on, n_off, tau):
-    """The profile construction by brute force, with the closed form of the conditional fit."""
+def sideband_p_value(signal, n_on, n_off, tau, events):
+    """The profile construction by brute force, with the closed form of the conditional fit.
+
+    The threshold is that of so many `events` nearer to the tested signal.
+    """
 
     def fit(s, on, off):
         half = (on + off) / (2 * (1 + tau)) - s / 2
@@ -69,17 +72,21 @@ def sideband_p_value(signal, n_on, n_off, tau):
 
     on, off, b = np.arange(80.0)[:, None], np.arange(80.0), fit(signal, n_on, n_off)[0]
     table = stats.poisson.pmf(on, signal + b) * stats.poisson.pmf(off, tau * b)
-    return table[statistic(on, off) >= statistic(n_on, n_off) - 5e-5].sum()
+    threshold = min(statistic(n_on + move, n_off) for move in (-events, 0, events))
+    return table[statistic(on, off) >= threshold - 5e-5].sum()
 
 
 @pytest.mark.parametrize("counts", [(9, 4, 2.0), (1, 6, 3.0)])
 def test_a_sideband_matches_a_brute_force_construction(counts):
     signals = np.arange(0, 16, 0.02)
-    accepted = signals[[sideband_p_value(s, *counts) > 0.1 for s in signals]]
-    found = muhat.interval(
-        muhat.counting(observed=counts[0], sideband=counts[1:]), cl=0.9, **UNIFIED
+    inner, outer = (
+        signals[[sideband_p_value(s, *counts, events) > 0.1 for s in signals]]
+        for events in (0.45, 0.55)
     )
-    assert (found.low, found.high) == pytest.approx((accepted[0], accepted[-1]), abs=0.025)
+    model = muhat.counting(observed=counts[0], sideband=counts[1:])
+    found = muhat.interval(model, cl=0.9, **UNIFIED)
+    assert outer[0] - 0.025 <= found.low <= inner[0] + 0.025
+    assert inner[-1] - 0.025 <= found.high <= outer[-1] + 0.025
 
 
 def test_the_errors_describe_the_spread_between_seeds():

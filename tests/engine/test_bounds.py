@@ -146,3 +146,6 @@ def test_a_written_bound_on_the_parameter_of_interest_holds(upper, observed, err
     limit = muhat.limit(open_ended, method="cls-asymptotic").observed
     beyond = muhat.limit(built(limit + upper), method="cls-asymptotic").observed
     assert beyond == pytest.approx(limit, rel=2e-3)
+    bounded = muhat.limit(model, method="cls-asymptotic")
+    assert bounded.observed == pytest.approx(min(limit, upper), rel=2e-3)
+    assert limit < upper or "bound" in bounded.warnings[0]

@@ -51,7 +51,7 @@ def test_pulls_use_the_error_that_points_to_the_truth():
     model = muhat.counting(observed=4, background=1)
     (point,) = muhat.linearity(model, [3], toys=400, seed=1).points
     for count, end in ((2, "high"), (8, "low")):
-        found = muhat.interval(muhat.counting(observed=count, background=1))
+        found = muhat.interval(muhat.counting(observed=count, background=1), method="profile")
         pull = (found.estimate - 3) / abs(getattr(found, end) - found.estimate)
         own = point.pulls[np.abs(point.estimates - found.estimate) < 0.01]
         assert len(own) and own == pytest.approx(pull, rel=2e-3)
@@ -87,7 +87,7 @@ def test_batched_errors_equal_the_profile_interval_of_each_toy(source, scale):
     index = model.parameters.index("mu")
     rows = profile_intervals(model, index, model.region(), starts, datasets, 1, scale)
     for row, data in zip(rows, datasets, strict=True):
-        alone = muhat.interval(with_data(model, data))
+        alone = muhat.interval(with_data(model, data), method="profile")
         assert row == pytest.approx([alone.low, alone.high, alone.estimate], abs=1e-3)
 
 
@@ -111,7 +111,9 @@ def test_ignoring_a_systematic_is_caught():
     model = muhat.counting(observed=1100, background=(1000, 50))
 
     def careless(toy):
-        return muhat.interval(muhat.edit(toy, fix=[n for n in toy.parameters if n != "mu"]))
+        return muhat.interval(
+            muhat.edit(toy, fix=[n for n in toy.parameters if n != "mu"]), method="profile"
+        )
 
     right, wrong = (
         muhat.coverage(model, 300, method=method, toys=200, seed=1).points[0]

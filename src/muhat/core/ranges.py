@@ -13,6 +13,7 @@ _FIRST_CELLS, _MOST_HALVINGS, _MOST_NODES = 8, 8, 2048
 _RESOLVED = 0.1  # a cell's cubic may miss its middle by this share of the cell's own variation
 _FLAT = 1e-6  # a cell that varies less may hide a feature that is narrower than the grid
 _BLIND_CELLS = 256
+_GRADING = 0.1  # a cell may be wider than another by this share of their distance
 
 
 def resolving_grid(section: Section, lower: float, upper: float) -> Floats | None:
@@ -27,11 +28,14 @@ def resolving_grid(section: Section, lower: float, upper: float) -> Floats | Non
     flat, widths = _flat_cells(table), np.diff(nodes)
     falling = slopes[np.isfinite(values) & (slopes != 0)] < 0
     minima = np.count_nonzero(np.diff(np.r_[True, falling, False].astype(int)) < 0)
-    if flat.all() or (minima <= 1 and not flat.any()):
+    # A plateau at one end is a parameter running out of effect. One on both sides surrounds a peak.
+    if flat.all() or (minima <= 1 and not (flat[0] and flat[-1])):
         return None
-    # Other data can have a feature where these have none.
-    spacing = max(float(np.median(widths[~flat])), (upper - lower) / _BLIND_CELLS)
-    pieces = np.where(flat, np.ceil(widths / spacing), 1).astype(int)
+    # Other data can have a feature where these have none, or wiggle where these are smooth.
+    usual = max(float(np.median(widths[~flat])), (upper - lower) / _BLIND_CELLS)
+    middles = nodes[:-1] + widths / 2
+    graded = (widths + _GRADING * np.abs(middles - middles[:, None])).min(axis=1)
+    pieces = np.round(widths / np.where(flat, np.minimum(usual, graded), graded)).astype(int)
     filled = (
         np.linspace(a, a + w, n, endpoint=False)
         for a, w, n in zip(nodes, widths, pieces, strict=False)

@@ -70,7 +70,7 @@ def checked_errors(model: Model, best: BestFit, data: Floats, region: Region) ->
 def _checked(model: Model, best: BestFit, data: Floats, region: Region) -> Errors:
     at_bound, flat_moves, noise = best.at_bound, [], 0.0
     errors = best.errors()
-    if not (suspects := _suspects(model, best, errors, data, region)):
+    if not (region.free.any() and (suspects := _suspects(model, best, errors, data, region))):
         return Errors(best, errors)
     while True:
         varied = region.free & ~best.at_bound

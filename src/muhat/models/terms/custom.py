@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
+from muhat.core.model import Cells
 from muhat.core.parameters import Parameters
 from muhat.models.terms.arrays import finite_numbers
 from muhat.models.terms.differences import (
@@ -131,6 +132,21 @@ class CustomTerm(FunctionTerm):
 
     def constant(self, data: Floats) -> float:
         return 0.0
+
+    def cells(self, points: Floats) -> Cells:
+        """Whole numbers are counts, unless the likelihood shows that they are not."""
+        cells, values = super().cells(points), self.data[1:]
+        if not (len(values) and ((values >= 0) & (values % 1 == 0)).all()):
+            return cells
+        if self._pieces.asimov is not None and len(points) > 1:
+            # One more event in each count changes a Poisson log-likelihood by ln ν.
+            more = np.append(self.data[0], values + 1)
+            with np.errstate(all="ignore"):
+                changes = [self.value(x, self.data) - self.value(x, more) for x in points[:2]]
+                logs = [np.log(self.asimov(x)[1:]).sum() for x in points[:2]]
+                if abs(np.diff(changes)[0] - np.diff(logs)[0]) > 1e-3 * abs(np.diff(logs)[0]):
+                    return cells
+        return cells._replace(is_count=np.arange(len(self.data)) > 0)
 
     def asimov(self, x: Floats) -> Floats:
         if self._pieces.asimov is None:

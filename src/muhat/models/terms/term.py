@@ -69,8 +69,6 @@ class Term(ABC):
         return np.ones(len(self.parameters), dtype=bool)
 
     def cells(self, points: Floats) -> Cells:
-        """A user's data are taken for counts if they look like counts."""
-        whole = not self.is_least_squares and ((self.data >= 0) & (self.data % 1 == 0)).all()
         size = len(self.data)
 
         def placed(data: Floats) -> Floats:
@@ -79,7 +77,7 @@ class Term(ABC):
         def draw(points: Floats, generator: np.random.Generator) -> Floats:
             return np.array([placed(data) for data in self.draw(points, generator, True)])
 
-        return Cells(np.full(size, whole), self.asimov, placed, draw)
+        return Cells(np.zeros(size, dtype=bool), self.asimov, placed, draw)
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         return ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from muhat.bayes.guide import Guide
-from muhat.bayes.integrate import WORST_PRECISION, Goal, Integral, integrate
+from muhat.bayes.integrate import Goal, Integral, integrate
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.priors import Prior
@@ -13,6 +13,7 @@ from muhat.bayes.problem import NamedPriors, Problem, pose
 from muhat.bayes.records import BayesianResult, common_fields
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.model import Model
+from muhat.core.records import WORST_ERROR
 from muhat.core.result import Table, number, with_error
 from muhat.ensembles.seeds import chosen_seed
 
@@ -138,7 +139,7 @@ def bayes_factor(
     (log_value,), (error,) = integral.estimate(summary)
     goal = goal._replace(summary=partial(_log_ratio, null), smooth=True)
     peak = replace(integral, marginal=integral.marginal.smoothed())
-    if not _shows_peak(integral, null) or peak.estimate(goal.summary)[1][0] > WORST_PRECISION:
+    if not _shows_peak(integral, null) or peak.estimate(goal.summary)[1][0] > WORST_ERROR:
         peak = integrate(_flat_over_peak(integral, null), goal, calculation, seed)
     (log_bound, _, best), (bound_error, *_) = peak.estimate(goal.summary)
     value, bound = _exponential(log_value), _exponential(log_bound)

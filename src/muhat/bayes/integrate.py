@@ -15,13 +15,13 @@ from muhat.bayes.quadrature import MAX_NUISANCES, TooCostly, by_quadrature
 from muhat.bayes.windows import Windows
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice, require_precision
+from muhat.core.records import WORST_ERROR
 from muhat.models.binned.model import BinnedModel
 
 QUADRATURE, SAMPLER = "quadrature", "sampler"
 # A result is cutoff-sensitive if it moves this much between cutoffs at these multiples of a limit.
 TOLERATED_SHIFT, NEAR_CUTOFF, FAR_CUTOFF = 0.01, 10.0, 1000.0
 _MAX_SETTLINGS = 8  # a bulk that still grows with its cutoff by then has no end
-WORST_PRECISION = 0.1  # no figure is given with a larger relative Monte Carlo error
 # Laplace's approximation to a tail is trusted to within this factor.
 _LAPLACE_DOUBT = 4.0
 # Quadrature's budget: bins × evaluations for a binned model, and evaluations for any other.
@@ -77,7 +77,7 @@ class Integral:
 
 def if_precise(value: float, error: float) -> float:
     """NaN, which tables show as a dash, in place of a figure with too large an error."""
-    return math.nan if error > WORST_PRECISION * value else value
+    return math.nan if error > WORST_ERROR * value else value
 
 
 def cut(prior: Prior, bulk: tuple[float, float, float], factor: float) -> Prior:
@@ -158,7 +158,7 @@ def survey(problem: Problem) -> Guide:
 def integrate(problem: Problem, goal: Goal, calculation: str | None, seed: int) -> Integral:
     """By quadrature if that is quick, unless `calculation` says otherwise."""
     require_precision(goal.precision)
-    goal = goal._replace(precision=min(goal.precision, WORST_PRECISION))
+    goal = goal._replace(precision=min(goal.precision, WORST_ERROR))
     if calculation is not None:
         require_choice("calculation", calculation, (QUADRATURE, SAMPLER))
     count = len(problem.nuisances)

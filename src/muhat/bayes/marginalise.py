@@ -9,7 +9,6 @@ from muhat.bayes.diagnostics import Diagnostics, effective_size, r_hat, r_hat_wi
 from muhat.bayes.grids import distinct, stretched
 from muhat.bayes.marginal import Cells, Marginal, conditional_curves, marginal_from
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import only_scales
 from muhat.bayes.ridge import Ridge, follows_ridge
 from muhat.bayes.sampler import CHAINS, Sampler
 from muhat.core.arrays import Floats
@@ -62,7 +61,7 @@ class Marginalisation:
         self._chains: Sampler | Ridge = sampler
         self._spacing, self._renewed = spacing, False
         # Unless the parameter only scales yields, a curve costs more than ten draws.
-        self._stride = 1 if only_scales(sampler.model, index) else 4
+        self._stride = 1 if sampler.model.only_scales(index) else 4
         self._start(sampler.warm_up() if warm is None else warm)
 
     def _start(self, draws: Floats) -> None:

@@ -15,8 +15,6 @@ from muhat.core.model import Model, Region
 from muhat.core.parameters import Constraint, Gaussian, Parameter, Poisson
 from muhat.fitting.best import calibrated_for, poi_index
 from muhat.models.binned.model import BinnedModel
-from muhat.models.terms.joint import BinnedTerm
-from muhat.models.terms.model import TermModel
 
 NamedPriors = Mapping[str, PriorLike] | None
 
@@ -48,7 +46,7 @@ class Problem:
     @property
     def linear(self) -> bool:
         """Whether the parameter of interest only scales yields, which makes its curves cheap."""
-        return only_scales(self.model, self.index)
+        return self.model.only_scales(self.index)
 
     def under(self, prior: Prior) -> "Problem":
         """With another prior for the parameter of interest."""
@@ -133,17 +131,6 @@ def _by_position(model: Model, priors: NamedPriors) -> dict[int, PriorLike]:
     }
 
 
-def only_scales(model: Model, index: int) -> bool:
-    """Whether a parameter is a free factor on binned yields, whatever other terms there are."""
-    if not isinstance(model, TermModel):
-        return isinstance(model, BinnedModel) and model.layout.only_scales(index)
-    return model.parameters.flat[index].constraint is None and all(
-        isinstance(term, BinnedTerm) and only_scales(term.model, place)
-        for term, places in zip(model.terms, model.places, strict=True)
-        for place in np.flatnonzero(places == index).tolist()
-    )
-
-
 def _range(model: Model, index: int) -> Range:
     parameter = model.parameters.flat[index]
     return parameter.lower, parameter.upper
@@ -158,7 +145,7 @@ def written_bounds(model: Model, index: int) -> Range:
 def _default_range(model: Model, index: int) -> Range:
     """A signal strength runs from zero up, even if fits may take it below."""
     lower, upper = _range(model, index)
-    strength = model.parameters.labels[index] in model.pois and only_scales(model, index)
+    strength = model.is_signal_strength(index)
     return (0.0 if strength and lower < 0 < upper else lower), upper
 
 

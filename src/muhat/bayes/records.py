@@ -10,11 +10,12 @@ from muhat.bayes.density import Density
 from muhat.bayes.diagnostics import Diagnostics
 from muhat.bayes.expected import Outcomes, Running, expected_outcomes
 from muhat.bayes.guide import Guide
-from muhat.bayes.integrate import WORST_PRECISION, Goal, Integral, integrate
+from muhat.bayes.integrate import Goal, Integral, integrate
 from muhat.bayes.marginal import LOG_ZERO
 from muhat.bayes.modes import rough_widths
 from muhat.bayes.problem import Problem
 from muhat.core.parameters import Uniform
+from muhat.core.records import WORST_ERROR
 from muhat.core.result import UNEXPORTED, Result
 from muhat.ensembles.seeds import chosen_seed
 
@@ -112,7 +113,7 @@ def observed_and_expected(
     seed, notes = (outcomes.seed, outcomes.notes) if outcomes else (chosen_seed(running.seed), ())
     if outcomes and outcomes.is_rough:
         notes += (
-            f"Edges of the expected band with an error over {WORST_PRECISION:.0%} are not shown. "
+            f"Edges of the expected band with an error over {WORST_ERROR:.0%} are not shown. "
             "Use more toys.",
         )
     integral = integrate(problem, goal, calculation, seed)

@@ -142,9 +142,12 @@ class Model(ABC):
         """
         return Budget()
 
-    def is_signal_strength(self, index: int) -> bool:
-        """Whether this is a parameter of interest that only multiplies yields."""
+    def only_scales(self, index: int) -> bool:
+        """Whether a parameter is a free factor on binned yields, and acts in no other way."""
         return False
+
+    def is_signal_strength(self, index: int) -> bool:
+        return self.parameters.labels[index] in self.pois and self.only_scales(index)
 
     def bin_means(self, points: Floats) -> Floats | None:
         """The mean counts at each point, if the data start with them and all else is auxiliary."""

@@ -7,6 +7,8 @@ from muhat.core.result import Result, Table, number, percent, with_error
 # The expected band, in standard deviations of the background-only outcome.
 BAND = (-2, -1, 0, 1, 2)
 BAND_HEADER = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
+# No figure is given whose relative Monte Carlo error is larger.
+WORST_ERROR = 0.1
 
 
 def band_cells(band: tuple[float, ...] | None) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.core.files import PathLike
 from muhat.core.model import Model
+from muhat.core.records import WORST_ERROR
 from muhat.core.result import UNEXPORTED
 from muhat.ensembles.blocks import Key, Runner, on_demand
 from muhat.ensembles.mixture import Mixture, mixed_stream
@@ -26,7 +27,7 @@ from muhat.frequentist.asymptotic import Asymptotics, significance_of
 from muhat.frequentist.chooser import Unsuitable, choose, toys_asked_for
 from muhat.frequentist.known_background import known_background
 from muhat.frequentist.problem import OVERWHELMING, Problem
-from muhat.frequentist.records import WORST_ERROR, Significance
+from muhat.frequentist.records import Significance
 from muhat.frequentist.statistics import Q0
 from muhat.frequentist.sums import MOST_FOR_TEST, summed_outcomes
 from muhat.frequentist.validity import significance_holds

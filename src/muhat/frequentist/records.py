@@ -5,11 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from muhat.core.arrays import Floats
-from muhat.core.records import BAND_HEADER, Interval, Limit, band_cells
+from muhat.core.records import BAND_HEADER, WORST_ERROR, Interval, Limit, band_cells
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
-
-# No figure is shown whose relative Monte Carlo error is larger.
-WORST_ERROR = 0.1
 
 
 def probability_cell(probability: float, error: float) -> str:

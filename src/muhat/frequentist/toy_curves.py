@@ -8,10 +8,10 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from muhat.core.arrays import Floats
+from muhat.core.records import WORST_ERROR
 from muhat.ensembles.blocks import Runner
 from muhat.ensembles.weighted import WeightedToys, spread
 from muhat.frequentist.plans import Plan
-from muhat.frequentist.records import WORST_ERROR
 from muhat.frequentist.rules import Rule, Tails, tails_of
 
 _SUBSTEPS = 16

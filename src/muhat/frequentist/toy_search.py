@@ -12,12 +12,12 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
+from muhat.core.records import WORST_ERROR
 from muhat.ensembles.blocks import Runner
 from muhat.ensembles.weighted import spread
 from muhat.frequentist.grids import MOST_VALUES, closer_where_flat, following_bends, is_flat
 from muhat.frequentist.plans import Plan, band_plan, close_up_plan, observed_plan
 from muhat.frequentist.problem import DEFAULT_PRECISION, Problem
-from muhat.frequentist.records import WORST_ERROR
 from muhat.frequentist.rules import NEAR_ZERO, Limits, Rule
 from muhat.frequentist.toy_curves import Curve, ToyScan, decided
 

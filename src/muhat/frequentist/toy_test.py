@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from muhat.core.errors import InferenceError
 from muhat.core.files import PathLike
 from muhat.core.model import Model
-from muhat.core.records import BAND
+from muhat.core.records import BAND, WORST_ERROR
 from muhat.ensembles.blocks import Runner, on_demand
 from muhat.ensembles.executors import require_toys
 from muhat.ensembles.shards import Shard, StoredToys, require_shard_options, run_shard
@@ -21,7 +21,7 @@ from muhat.frequentist.asymptotic import tested
 from muhat.frequentist.chooser import choose, toys_asked_for
 from muhat.frequentist.plans import grid_plan
 from muhat.frequentist.problem import Problem
-from muhat.frequentist.records import WORST_ERROR, Histograms, HypothesisTest
+from muhat.frequentist.records import Histograms, HypothesisTest
 from muhat.frequentist.rules import Tails, tails_of
 from muhat.frequentist.statistics import statistic_named
 from muhat.frequentist.sums import MOST_FOR_TEST, summed_outcomes

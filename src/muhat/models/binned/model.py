@@ -131,8 +131,8 @@ class BinnedModel(CompiledModel):
         is_count[self.layout.count_entries] = True
         return Cells(is_count, self.asimov, np.asarray, partial(self.draw, auxiliary=True))
 
-    def is_signal_strength(self, index: int) -> bool:
-        return self.parameters.labels[index] in self.pois and self.layout.only_scales(index)
+    def only_scales(self, index: int) -> bool:
+        return self.layout.only_scales(index)
 
     def may_be_curved(self) -> Flags:
         curved = np.zeros(len(self.parameters), dtype=bool)

@@ -64,8 +64,8 @@ class BinnedTerm(Term):
     def restart_budget(self, x: Floats, data: Floats, doubtful: bool) -> Budget:
         return self.model.restart_budget(x, data, self.model.evaluate(x, data)[0], doubtful)
 
-    def is_signal_strength(self, index: int) -> bool:
-        return self.model.is_signal_strength(index)
+    def only_scales(self, index: int) -> bool:
+        return self.model.only_scales(index)
 
     def may_be_curved(self) -> Flags:
         return self.model.may_be_curved()

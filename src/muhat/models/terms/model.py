@@ -222,9 +222,9 @@ class TermModel(CompiledModel):
                 return budget._replace(moving=np.isin(self._everything, places))
         return Budget()
 
-    def is_signal_strength(self, index: int) -> bool:
-        return any(
-            term.is_signal_strength(own)
+    def only_scales(self, index: int) -> bool:
+        return self.parameters.flat[index].constraint is None and all(
+            term.only_scales(own)
             for term, places in zip(self.terms, self.places, strict=True)
             for own in np.flatnonzero(places == index).tolist()
         )

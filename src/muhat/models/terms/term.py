@@ -62,7 +62,7 @@ class Term(ABC):
     def restart_budget(self, x: Floats, data: Floats, doubtful: bool) -> Budget:
         return Budget()
 
-    def is_signal_strength(self, index: int) -> bool:
+    def only_scales(self, index: int) -> bool:
         return False
 
     def may_be_curved(self) -> Flags:

@@ -62,6 +62,10 @@ class Curve(NamedTuple):
         steps = -curves[rows, start] / np.maximum(slopes, 1e-9 / reach)
         return np.asarray(fine[start] + np.clip(steps, -reach, reach))
 
+    def overshoot(self, limit: float) -> float:
+        """How far a limit lies beyond the range in which the curve can be trusted."""
+        return max(limit - self.values[-1] - (self.values[-1] - self.values[-2]) / 4, 0.0)
+
     def gaps(self, limit: float) -> list[tuple[float, float]]:
         """The stretches below `limit` that are clearly excluded, and whose ends are known."""
         fine, curves = self._interpolated()

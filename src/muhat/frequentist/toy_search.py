@@ -28,6 +28,7 @@ _FIRST_TOYS, _USUAL_TOYS, _PILOT_TOYS, _MOST_TOYS = 200, 600, 2000, 4_000_000
 _MOST_WIDE_TOYS, _MOST_WIDE_BLOCKS, _NARROW_FACTOR, _EDGE_FACTOR = 1500, 20, 10, 3
 _BAND_ERROR = 0.06  # an edge that the wide scan leaves less precise gets a narrow one
 _MOST_MOVES = 12
+_FARTHEST = 4.0  # a limit is followed to this many times the largest value that was first tested
 _BEYOND = np.array([1.4, 4.0])  # where to look for more of the interval, in units of the limit
 _CLOSE_UP = np.array([0.72, 0.83, 0.95, 1.09])  # most lie below a limit, where a bump would peak
 _MOST_NAMED = 5
@@ -64,7 +65,9 @@ class ToySearch:
         for row in rows if not self.toys else ():
             self._resolve(row, wanted)
         found, curves = np.array([guesses, np.zeros(len(guesses))]), list(map(self._curve, rows))
-        found[:, [0, *(1 + finite)]] = np.transpose([decided(self._limits(c)) for c in curves])
+        for place, curve in zip([0, *(1 + finite)], curves, strict=True):
+            limit, error = decided(self._limits(curve))
+            found[:, place] = limit, math.hypot(error, curve.overshoot(limit))
         notes = list(self._withdraw_imprecise(found))
         gaps = curves[0].gaps(found[0, 0])
         band_curves = [each.probability for each in curves[1:]]
@@ -104,11 +107,15 @@ class ToySearch:
         """Add toys where the weakest plausible limit of a row lies, until it is known."""
         goal = max(self.precision, _BAND_ERROR * bool(row))
         factor = _EDGE_FACTOR if row else _NARROW_FACTOR
+        farthest = _FARTHEST * self._curve(row).values[-1]
         for _ in range(_MOST_MOVES):
-            limits = self._limits(self._curve(row))
-            if (shortfall := self._relative_errors(limits, row) / goal) <= 1:
+            limits = self._limits(curve := self._curve(row))
+            shortfall, place = (
+                self._relative_errors(limits, row) / goal,
+                float(np.quantile(limits, 0.97)),
+            )
+            if (shortfall <= 1 and not curve.overshoot(limits[0])) or place > farthest:
                 return
-            place = float(np.quantile(limits, 0.97))
             near = [s for s in self._narrow if row in s.rows and self._spans(s, place, place, 0.2)]
             if not near:
                 grid = self._inside(place * _CLOSE_UP)

@@ -30,6 +30,17 @@ class Hessian(NamedTuple):
         partner = np.repeat(self.groups[:-1], sizes)[i] + member
         return self.local[i], self.local[partner], entries[i, member]
 
+    def diagonal(self) -> Floats:
+        diagonal = np.empty(self.size)
+        diagonal[self.shared] = self.among_shared.diagonal()
+        if self.within.shape[1] == 1:
+            diagonal[self.local] = self.within[:, 0]
+        elif len(self.local):
+            rows = np.arange(len(self.local))
+            members = rows - self.groups[self.groups.searchsorted(rows, "right") - 1]
+            diagonal[self.local] = self.within[rows, members]
+        return diagonal
+
     def dense(self) -> Floats:
         matrix = np.zeros((self.size, self.size))
         matrix[self.shared[:, None], self.shared] = self.among_shared

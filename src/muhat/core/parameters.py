@@ -146,9 +146,15 @@ class Parameters:
             for name, where in self.slices.items()
         }
 
+    @cached_property
+    def file_ranges(self) -> Floats:
+        """The lower and the upper ends; infinite where no bound was lifted."""
+        ends = [part.file_range or (-math.inf, math.inf) for part in self.flat]
+        return np.array(ends, dtype=float).reshape(-1, 2).T
+
     def beyond_file_range(self, index: int, value: float, subject: str) -> list[str]:
         """A note if the file's own tool would have stopped short of `value`."""
-        lower, upper = self.flat[index].file_range or (value, value)
+        lower, upper = self.file_ranges[:, index]
         if not (value < lower or value > upper):
             return []
         side, end, bound = ("above", "upper", upper) if value > upper else ("below", "lower", lower)

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -53,7 +52,7 @@ def origin_of(model: Model, seed: int) -> Origin:
         digest.update(b"floored")
     widths = np.nan_to_num(parameters.widths, nan=0.1)
     points = parameters.start + widths * generator.uniform(-0.5, 1, (_PROBES, len(parameters)))
-    scan_ends = [part.file_range[1] if part.file_range else math.inf for part in parameters.flat]
+    scan_ends = parameters.file_ranges[1].tolist()
     points = np.clip(points, parameters.lower, np.minimum(parameters.upper, scan_ends))
     points[0] = parameters.start
     values, gradients = model.evaluate_each(points, model.data[None])

@@ -136,8 +136,14 @@ class Covariance:
 
     def root(self) -> Floats:
         """S with S·Sᵀ = H⁻¹. A negative curvature counts as positive, and none as a slight one."""
-        if not len(self._inverse) and not self._unbounded:
-            return self._spread
+        if not self._unbounded:
+            local, (rows, columns, values) = self._hessian.local, self._within_groups
+            if not len(local):
+                return self._spread
+            if len(values) == len(local):  # each group has one member
+                within = np.zeros((len(self._varied), len(local)))
+                within[local, np.arange(len(local))] = np.sqrt(values)
+                return np.hstack([self._spread, within])
         scale, values, vectors = _spectrum(self._hessian.dense(), self._varied)
         return vectors * (scale * self._varied)[:, None] / np.sqrt(np.maximum(np.abs(values), FLAT))
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
-from muhat.core.hessian import Hessian
 from muhat.core.model import Model, Region
 from muhat.fitting.best import BestFit, curvature_at
 from muhat.fitting.covariance import MeasuredCovariance, with_column
@@ -114,7 +113,7 @@ def _suspects(
     widths, at_bound = model.parameters.widths, best.at_bound
     loose = errors == math.inf
     inflation = np.where(
-        loose, math.inf, np.where(loose, 0.0, errors) ** 2 * _diagonal(best.hessian)
+        loose, math.inf, np.where(loose, 0.0, errors) ** 2 * best.hessian.diagonal()
     )
     if loose[~at_bound].any() or model.noisy:
         doubted = region.free
@@ -127,15 +126,6 @@ def _suspects(
     if not doubted.any():
         return []
     return [p for p in np.lexsort((-inflation, ~at_bound, widths > 0)).tolist() if doubted[p]]
-
-
-def _diagonal(hessian: Hessian) -> Floats:
-    diagonal = np.empty(hessian.size)
-    diagonal[hessian.shared] = hessian.among_shared.diagonal()
-    if len(hessian.local):
-        rows, columns, values = hessian.grouped(hessian.within)
-        diagonal[hessian.local] = values[rows == columns]
-    return diagonal
 
 
 @cache
@@ -260,7 +250,7 @@ class _Walk:
         """A move of p and of those that make up for it, if the likelihood stays the same."""
         if np.isfinite(self.model.parameters.widths[p]):
             return None
-        lowest, curvature = self.best.minimum, _diagonal(self.best.hessian)[p]
+        lowest, curvature = self.best.minimum, self.best.hessian.diagonal()[p]
         reach = max(end.distance for end in ends) / 10
         if reach == math.inf:
             reach = max(abs(lowest.x[p]) / 2, 3 / math.sqrt(curvature) if curvature > 0 else 1.0)

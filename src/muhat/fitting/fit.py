@@ -184,9 +184,10 @@ def _warnings(
         more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
         return ", ".join(names[:_MAX_NAMED]) + more
 
+    lower, upper = parameters.file_ranges
     warnings = [
         warning
-        for i in np.flatnonzero(region.free).tolist()
+        for i in (region.free & ((x < lower) | (x > upper))).nonzero()[0].tolist()
         for warning in parameters.beyond_file_range(i, x[i], f"{parameters.labels[i]} = {x[i]:.5g}")
     ]
     for group in [group for group in checked.degenerate if len(group) > 1][:_MAX_NAMED]:

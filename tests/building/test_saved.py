@@ -27,7 +27,8 @@ def test_every_field_round_trips(tmp_path):
 
 
 def test_version_1_always_opens():
-    assert spelled(load(VERSION_1).description) == spelled(literal(everything().description))
+    opened = load(VERSION_1, literal=True).description
+    assert spelled(opened) == spelled(literal(everything().description))
 
 
 def test_version_1_keeps_its_likelihood_and_its_lifted_bound(tmp_path):
@@ -38,6 +39,22 @@ def test_version_1_keeps_its_likelihood_and_its_lifted_bound(tmp_path):
     assert muhat.limit(model, method="cls-asymptotic").observed == pytest.approx(5.6339, rel=1e-3)
     assert model.parameters.definitions["a"][1:3] == (-5, 5)
     round_trip(model, tmp_path / "model.json")
+
+
+def test_the_default_limit_of_version_1_follows_no_negative_sample():
+    """After a deficit, the fit would rather turn the background negative than drop the signal."""
+    document = json.loads((RELEASED / "saved.json").read_text())
+    document["channels"][0]["observed"] = [1.0]
+    workspace = json.loads((RELEASED / "workspace.json").read_text())
+    workspace["observations"][0]["data"] = [1.0]
+    saved, floored, as_saved = (
+        muhat.limit(model, seed=1, expected=False, precision=0.03)
+        for model in (load(document), load(workspace), load(document, literal=True))
+    )
+    assert saved.observed == pytest.approx(floored.observed, rel=0.1)
+    assert as_saved.observed > saved.observed + 5 * saved.mc_error
+    assert "format 1" in saved.warnings[-1]
+    assert "format 1" not in "".join(as_saved.warnings)
 
 
 @pytest.mark.parametrize("literally", [False, True])

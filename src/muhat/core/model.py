@@ -199,6 +199,10 @@ class Model(ABC):
         """The gradient's covariance over repeated experiments. Without weights, the Hessian."""
         return self.hessian(x, data).dense()
 
+    def physical(self) -> "Model":
+        """The model in which no sample turns negative, unless its author chose that it may."""
+        return self
+
     def calibrated(self, index: int) -> "Model":
         """The model whose likelihood ratios along this parameter have their usual distribution."""
         return self

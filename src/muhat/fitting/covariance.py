@@ -137,7 +137,7 @@ class Covariance:
     def root(self) -> Floats:
         """S with S·Sᵀ = H⁻¹. A negative curvature counts as positive, and none as a slight one."""
         if not self._unbounded:
-            local, (rows, columns, values) = self._hessian.local, self._within_groups
+            local, values = self._hessian.local, self._within_groups[2]
             if not len(local):
                 return self._spread
             if len(values) == len(local):  # each group has one member

@@ -119,7 +119,7 @@ class _Sample(Record):
     logarithmic: bool = False
     floor: float | None = None
     renormalised: bool = False
-    non_negative: bool = False  # since version 2
+    non_negative: bool | None = None  # since version 2
 
 
 class _Axis(Record):

@@ -46,6 +46,13 @@ def literal(description: Description) -> Description:
     return _with_parameters(signed, change)
 
 
+def with_floors(description: Description) -> Description:
+    """Samples whose file did not say whether they may turn negative get their floor."""
+    return with_samples(
+        description, lambda sample: replace(sample, non_negative=sample.non_negative is not False)
+    )
+
+
 def floored_samples(description: Description) -> list[str]:
     """The samples whose floor at zero `literal` would take away."""
     return [

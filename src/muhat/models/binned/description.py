@@ -84,7 +84,7 @@ class Sample:
     logarithmic: bool = False
     floor: float | None = None
     renormalised: bool = False
-    non_negative: bool = True
+    non_negative: bool | None = True  # None if a file did not say; see `Model.physical`
 
     def floors(self) -> Floats | None:
         """The least value of the template in each bin, if it has one in any."""

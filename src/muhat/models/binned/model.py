@@ -55,6 +55,15 @@ class BinnedModel(CompiledModel):
             f"{len(self.parameters)} parameters, pois={self.pois})"
         )
 
+    def physical(self) -> "BinnedModel":
+        saved = self.description
+        if all(s.non_negative is not None for channel in saved.channels for s in channel.samples):
+            return self
+        from muhat.models.binned.conventions import floored_samples, with_floors
+
+        floored = with_floors(saved)
+        return self if floored_samples(floored) == floored_samples(saved) else BinnedModel(floored)
+
     def expected(self, values: Values | None = None) -> dict[str, Floats]:
         """The mean count in each bin, by channel."""
         means = self.means(self.parameters.vector(values))

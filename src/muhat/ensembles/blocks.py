@@ -53,6 +53,7 @@ class Job:
 def block_size(model: Model) -> int:
     """Toys in a block: enough to hide Python's overhead, and few enough to answer Ctrl-C."""
     size = len(model.data) + len(model.parameters)
+    size *= 1 + sum(map(len, model.search_grids.values())) // 5  # a rough fit at each position
     steps = ((30, 1000), (100, 500), (200, 250), (400, 100), (1000, 50))
     return next((toys for most, toys in steps if size <= most), max(min(25, 10**7 // size), 1))
 

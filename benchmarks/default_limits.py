@@ -24,4 +24,4 @@ for path in subjects.workspaces(subjects.arguments(__doc__).parse_args()):
         np.divide(limit.expected_errors or 0, limit.expected),
     )
     ratio = limit.observed / formulas.observed
-    row(path.stem, limit.method, seconds, limit.observed, ratio, f"{errors.max():.0%}")
+    row(path.stem, limit.method, seconds, limit.observed, ratio, f"{np.nanmax(errors):.0%}")

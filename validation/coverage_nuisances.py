@@ -43,11 +43,11 @@ def many_events(generator, signal, background=400.0, error=15.0):
 def intervals(model, seed):
     options = {"toys": 1000, "precision": 0.1, "seed": seed, "workers": 1}
     unified = muhat.interval(model, method="feldman-cousins", cl=CL, **options)
-    profile = muhat.interval(model, cl=CL)
+    profile = muhat.interval(model, method="profile", cl=CL)
     if muhat.significance(model, method="asymptotic").z >= 3:
         flipped = profile.low, profile.high
     else:
-        flipped = 0, muhat.interval(model, cl=2 * CL - 1).high
+        flipped = 0, muhat.interval(model, method="profile", cl=2 * CL - 1).high
     return (unified.low, unified.high), (profile.low, profile.high), flipped
 
 

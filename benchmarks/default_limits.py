@@ -17,10 +17,10 @@ import muhat
 header("model", "method", "seconds", "observed", "over the formulas'", "worst error of the band")
 for path in subjects.workspaces(subjects.arguments(__doc__).parse_args()):
     model = muhat.load(path)
-    formulas, start = muhat.limit(model, method="cls-asymptotic"), time.perf_counter()
+    formulas, start = muhat.limit(model, method="cls-asymptotic"), time.process_time()
     limit = muhat.limit(model, seed=1)
     seconds, errors = (
-        time.perf_counter() - start,
+        time.process_time() - start,
         np.divide(limit.expected_errors or 0, limit.expected),
     )
     ratio = limit.observed / formulas.observed

@@ -72,6 +72,15 @@ def test_a_narrow_peak_is_found_anywhere_in_its_bounds(position):
     assert muhat.fit(model).values["mass"] == pytest.approx(position, abs=1)
 
 
+def test_the_slope_is_right_at_the_edge_of_a_plateau():
+    y, tau = 3 * np.exp(-TIMES / 2), np.geomspace(0.01, 0.05, 14)
+    model = muhat.least_squares(TIMES, y, 0.1, "exp(-x / tau)", {"tau": 1})
+    curves = np.exp(-TIMES / tau[:, None])
+    slopes = ((curves - y) * curves * TIMES).sum(axis=1) / (0.1 * tau) ** 2
+    found = model.evaluate_each(tau[:, None], model.data[None])[1][:, 0]
+    assert found == pytest.approx(slopes, rel=0.01)
+
+
 def test_a_parameter_with_one_minimum_is_not_searched():
     bounds = {"a": (0, 10), "tau": (0.01, 100)}
     y = 3 * np.exp(-TIMES / 2)

@@ -122,6 +122,12 @@ class SquaresTerm(FunctionTerm):
                 if np.isfinite(bends[k]).all():
                     break
             jacobian[k] = (changes[k] - bends[k] / 2) / a
+            if not noise and bends[k].dot(bends[k]) > 0.01 * changes[k].dot(changes[k]):
+                # On a plateau, a step that changes the curve enough is too long for a parabola.
+                moved[k] = x[k] + (short := (x[k] + 1e-4 * a) - x[k] or a)
+                near = change(moved)
+                moved[k] = x[k] + 2 * short
+                jacobian[k] = (2 * near - change(moved) / 2) / short
         return _Slopes(jacobian, steps, changes, bends)
 
     def value(self, x: Floats, data: Floats) -> float:

@@ -13,8 +13,8 @@ from timing import CORPUS, best_time
 
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
-from muhat.models.binned.description import BinFactor, Channel, Description, Sample, Shape
-from muhat.models.binned.model import BinnedModel
+from muhat.model.description import BinFactor, Channel, Description, HistoSys, Sample
+from muhat.model.templates.channels import BinnedModel
 
 PROCESSES = 10
 
@@ -58,7 +58,7 @@ def pyhf_twin(model):
                 sample.factors,
                 sample.formulas,
                 tuple(rate._replace(scheme="pyhf") for rate in sample.rates),
-                tuple(Shape(s.parameter, abs(s.down), abs(s.up)) for s in sample.shapes),
+                tuple(HistoSys(s.parameter, abs(s.down), abs(s.up)) for s in sample.shapes),
                 sample.bin_factors + gammas,
             )
             for sample in channel.samples

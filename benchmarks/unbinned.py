@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import muhat
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT
+from muhat.frequentist.calculators.batch import TOY_EFFORT
 
 SHAPES = [
     muhat.Shape("gaussian", mean="mean", sigma="sigma", events="s"),

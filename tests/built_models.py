@@ -3,10 +3,10 @@
 import numpy as np
 
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
-from muhat.models.binned import description as d
-from muhat.models.binned.builder import Builder
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.templates import Template
+from muhat.model import description as d
+from muhat.model.building.builder import Builder
+from muhat.model.building.histograms import Template
+from muhat.model.templates.channels import BinnedModel
 
 
 def started(poi="mu"):
@@ -37,7 +37,7 @@ def everything():
         np.array([10.0, 1 / 3]),
         factors=("k",),
         formulas=("1 + `a b`^2",),
-        rates=(d.Rate("u", 0.7, 1.1, "linear"), d.Rate("x", 0.9, 1.2, "combine")),
+        rates=(d.NormSys("u", 0.7, 1.1, "linear"), d.NormSys("x", 0.9, 1.2, "combine")),
         shapes=(d.Shape("y", np.array([9, 0.3]), np.array([12, 0.4]), "combine", 0.5, 0.5),),
         bin_factors=(d.BinFactor("gamma", (1,), 1),),
         errors=np.array([0.1 + 0.2, 0.01]),

@@ -4,16 +4,16 @@ import numpy as np
 from scipy import special, stats
 
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform, components
-from muhat.models.binned.description import (
+from muhat.model.description import (
     SCHEMES,
+    BarlowBeeston,
     BinFactor,
     Channel,
     Correlation,
     Description,
-    Pool,
-    Rate,
+    HistoSys,
+    NormSys,
     Sample,
-    Shape,
 )
 
 FORMULAS = {
@@ -140,7 +140,7 @@ def _random_sample(random, name, size, channel):
     nominal, alphas = random.uniform(5, 40, size), ["a0", "a1", "a2", "a2", "flat"]
     per_bin = [BinFactor(f"stat{channel}"), BinFactor(f"own{channel}"), BinFactor("wide", (0,), 1)]
     shapes = [
-        Shape(
+        HistoSys(
             a, varied(nominal), varied(nominal), random.choice(SCHEMES), *random.choice([0.6, 1], 2)
         )
         for a in some(alphas)
@@ -151,7 +151,7 @@ def _random_sample(random, name, size, channel):
         factors=("mu",) * (name == "s0") + tuple(some(["k", "k", "count"], 0.25)),
         formulas=tuple(some(FORMULAS, 0.15)),
         rates=tuple(
-            Rate(a, varied(1.0), varied(1.0), random.choice(SCHEMES)) for a in some(alphas)
+            NormSys(a, varied(1.0), varied(1.0), random.choice(SCHEMES)) for a in some(alphas)
         ),
         shapes=tuple(shapes),
         bin_factors=tuple(some(per_bin)),
@@ -181,7 +181,9 @@ def random_description(seed):
         size, names = random.choice([1, 3, 11]), [f"s{s}" for s in range(random.integers(1, 5))]
         parameters[f"stat{c}"] = [near_one] * size
         parameters[f"own{c}"] = [Parameter(1, 0, 10, Poisson(7.5, 7.5))] * size
-        pools = [Pool(f"pool{c}{b}", b, tuple(names[: 1 + b % 3])) for b in range(size) if b % 4]
+        pools = [
+            BarlowBeeston(f"pool{c}{b}", b, tuple(names[: 1 + b % 3])) for b in range(size) if b % 4
+        ]
         parameters |= {pool.parameter: unit for pool in pools}
         samples = tuple(_random_sample(random, name, size, c) for name in names)
         observed = random.poisson(sum(s.nominal for s in samples)) * (random.random(size) > 0.1)

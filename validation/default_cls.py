@@ -13,9 +13,9 @@ import numpy as np
 
 import muhat
 from muhat.core.parameters import Parameter
-from muhat.models.binned.description import Channel, Description, Rate, Sample
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.uncertainties import UNIT_PARAMETERS
+from muhat.model.building.uncertainties import UNIT_PARAMETERS
+from muhat.model.description import Channel, Description, Rate, Sample
+from muhat.model.templates.channels import BinnedModel
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from workspaces import MU, modifier, sample, workspace

@@ -17,7 +17,7 @@ from scipy import optimize, stats
 
 import muhat
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT
+from muhat.frequentist.calculators.batch import TOY_EFFORT
 
 CORPUS = Path(os.environ.get("MUHAT_CORPUS", Path(__file__).resolve().parents[2] / "shared"))
 LOW, HIGH, MASS, SIGMA, MOST = 105, 160, 125, 2, 30

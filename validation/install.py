@@ -27,7 +27,7 @@ NEEDS_EXTRA = {
 }
 # Their libraries are imported before the arguments are looked at.
 CALLS_NEEDING_EXTRA = {
-    "dask": "from muhat.ensembles.executors import dask_executor\nwith dask_executor(''): pass",
+    "dask": "from muhat.toys.executors import dask_executor\nwith dask_executor(''): pass",
     "ml": "import muhat; muhat.train_classifier({'x': range(99), 'y': [0, 1, 1] * 33}, label='y')",
 }
 TEST_TOOLS = ["hist", "hypothesis", "pyhf", "pytest"]

@@ -15,7 +15,7 @@ import numpy as np
 
 import muhat
 from muhat.fitting.minimise import NEAREST, minuit_minimum
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from plain_likelihood import random_description

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import muhat
-from muhat.frequentist.problem import Problem
+from muhat.frequentist.calculators.problem import Problem
 
 
 def main():

@@ -15,7 +15,7 @@ from muhat.bayes.interval import interval_goal
 from muhat.bayes.limit import bayes_limit
 from muhat.bayes.marginal import Cells
 from muhat.bayes.problem import pose
-from muhat.bayes.windows import Windows
+from muhat.bayes.umbrella_sampling import UmbrellaSampling
 
 # Without a statistical error, μ = n/ε, and a flat prior on μ divides the prior of ε by ε.
 SPREAD = math.log(1.1)
@@ -51,9 +51,9 @@ def test_a_null_beyond_the_reach_of_windows_is_refused_for_that():
 def test_a_window_resolves_the_curves_of_its_draws():
     """Nodes that are too coarse underweigh steep curves, which fattens the tail."""
     model = muhat.counting(observed=3, background=1, efficiency=(1, 0.3), constraint="gaussian")
-    windows = Windows(survey(pose(model, None, "uniform:0:100")), 1, 0.95, tilted=True)
-    windows.add(1, 100)
-    run, _ = windows.runs[1][0]
+    umbrellas = UmbrellaSampling(survey(pose(model, None, "uniform:0:100")), 1, 0.95, tilted=True)
+    umbrellas.add(1, 100)
+    run, _ = umbrellas.runs[1][0]
     umbrella, grid = run.sampler.priors[run.index], np.linspace(*run.nodes[[0, -1]], 20001)
     weights, ratios = Cells(run.nodes, umbrella, 1000).weights(), []
     for efficiency in (0.1, 0.6):

@@ -15,8 +15,7 @@ import numpy as np
 import muhat
 from muhat import Shape
 from muhat.formats import root_files
-from muhat.models import tape
-from muhat.models.binned import size
+from muhat.model import size, tape
 
 MEMORY, SECONDS = 3 * 2**30, 15
 MILLION = 10**6

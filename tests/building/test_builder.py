@@ -8,8 +8,8 @@ from scipy import stats
 from muhat.core.errors import InputError
 from muhat.core.parameters import Gaussian, Poisson
 from muhat.fitting.fit import fit
-from muhat.models.binned.builder import Builder
-from muhat.models.binned.templates import Template
+from muhat.model.building.builder import Builder
+from muhat.model.building.histograms import Template
 
 
 def poisson(observed, means):

@@ -8,8 +8,8 @@ from muhat.core.errors import InputError
 from muhat.fitting.fit import fit
 from muhat.formats.load import load
 from muhat.formats.saved import save
-from muhat.models.binned.combining import combine
-from muhat.models.binned.editing import edit
+from muhat.model.combining import combine
+from muhat.model.editing import edit
 
 POINT = {"mu": 1.4, "lumi": 0.5, "jes": -0.7}
 PULLS = -stats.norm.logpdf([0.5, -0.7]).sum()

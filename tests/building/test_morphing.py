@@ -7,9 +7,9 @@ from scipy import stats
 from muhat.core.errors import InputError
 from muhat.formats.load import load
 from muhat.formats.saved import save
-from muhat.models.binned.builder import Builder
-from muhat.models.binned.morphing import morph, morph_template
-from muhat.models.binned.templates import Template
+from muhat.model.building.builder import Builder
+from muhat.model.building.histograms import Template
+from muhat.model.building.morphing import morph, morph_template
 
 CONTENTS = st.lists(st.sampled_from([0, 0, 1e-14, 0.1, 1, 7, 1e3]), min_size=6, max_size=6).filter(
     any

@@ -12,10 +12,10 @@ from muhat.core.errors import InputError
 from muhat.formats.load import load
 from muhat.formats.pyhf_export.writer import to_pyhf
 from muhat.formats.saved import save
-from muhat.models.binned.builder import Builder
-from muhat.models.binned.editing import edit
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.templates import Template
+from muhat.model.building.builder import Builder
+from muhat.model.building.histograms import Template
+from muhat.model.editing import edit
+from muhat.model.templates.channels import BinnedModel
 
 pyhf = pytest.importorskip("pyhf")
 

@@ -11,7 +11,7 @@ import muhat
 from muhat.core.errors import InputError
 from muhat.formats.load import load
 from muhat.formats.saved import save
-from muhat.models.binned.conventions import literal
+from muhat.model.conventions import literal
 
 VERSION_1 = Path(__file__).with_name("saved_version_1.json")
 RELEASED = Path(__file__).parent.parent / "data" / "released"  # written by muhat 0.1.0

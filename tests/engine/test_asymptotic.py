@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from workspaces import EXAMPLE, TRAPS, modifier, one_channel, trap
 
 import muhat
-from muhat.frequentist import gaussian
+from muhat.frequentist.calculators import gaussian
 
 VALUES = json.loads((TRAPS / "values.json").read_text())
 

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
-from muhat.kernels import cache
-from muhat.kernels.jit import kernel
-from muhat.kernels.pinned import Pinned
+from muhat.kernels.backend import cache
+from muhat.kernels.backend.jit import kernel
+from muhat.kernels.backend.records import Record
 
 
 def twice(x):
@@ -26,7 +26,7 @@ def second(record):
     return record.values[1]
 
 
-class Record(Pinned):
+class Record(Record):
     values: np.ndarray
 
 
@@ -98,7 +98,7 @@ def test_a_folder_that_is_lost_during_a_run_is_passed_over(folders, capsys):
 
 
 JOB = """
-from muhat.kernels.jit import kernel
+from muhat.kernels.backend.jit import kernel
 twice = kernel(lambda x: x + x)
 print(twice({0}), twice({1}))
 """

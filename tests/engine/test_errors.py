@@ -11,8 +11,8 @@ from workspaces import MU, modifier, one_channel, sample, workspace
 
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
-from muhat.models.binned.description import Channel, Description, Rate, Sample, Shape
-from muhat.models.binned.model import BinnedModel
+from muhat.model.description import Channel, Description, HistoSys, NormSys, Sample
+from muhat.model.templates.channels import BinnedModel
 
 UNIT = Parameter(0, constraint=Gaussian())
 
@@ -34,7 +34,7 @@ def poisson(observed, expected):
 
 
 def test_the_error_on_a_kink_is_the_profiles():
-    samples = (Sample("b", np.array([10.0]), rates=(Rate("a", 1.3, 1.2, "linear"),)),)
+    samples = (Sample("b", np.array([10.0]), rates=(NormSys("a", 1.3, 1.2, "linear"),)),)
     fit = muhat.fit(binned([4], samples, {"a": UNIT}))
     right = half_width(lambda a: poisson(4, 10 + max(-3 * a, 2 * a)) + a * a / 2, 0)
     assert fit.errors["a"] == pytest.approx(right, rel=0.03)
@@ -43,7 +43,7 @@ def test_the_error_on_a_kink_is_the_profiles():
 
 
 def test_a_floor_ties_two_parameters_together():
-    shapes = tuple(Shape(name, np.array([-4.0]), np.array([12.0])) for name in "ab")
+    shapes = tuple(HistoSys(name, np.array([-4.0]), np.array([12.0])) for name in "ab")
     samples = (Sample("a", np.array([4.0]), shapes=shapes, floor=0.0), Sample("b", np.array([9.0])))
     model = binned([2], samples, {"a": UNIT, "b": UNIT})
 
@@ -60,7 +60,7 @@ def test_a_floor_ties_two_parameters_together():
 
 
 def test_a_kink_leaves_the_errors_of_an_unrelated_channel_alone():
-    kinked = (Sample("b", np.array([10.0]), rates=(Rate("a", 1.3, 1.2, "linear"),)),)
+    kinked = (Sample("b", np.array([10.0]), rates=(NormSys("a", 1.3, 1.2, "linear"),)),)
     channels = (
         Channel("one", np.array([4.0]), kinked),
         Channel("two", np.array([2.0]), (Sample("s", np.array([1.0]), factors=("n",)),)),

@@ -14,8 +14,8 @@ import muhat
 from muhat.core.model import Minima
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.fitting.minimise import NEAREST, minimise, minuit_minimum
-from muhat.models.binned.description import Channel, Description, Rate, Sample, Shape
-from muhat.models.binned.model import BinnedModel
+from muhat.model.description import Channel, Description, HistoSys, NormSys, Sample
+from muhat.model.templates.channels import BinnedModel
 
 UNIT = Parameter(0, -5, 5, Gaussian())
 
@@ -84,20 +84,20 @@ def test_a_saddle_between_two_factors_is_left():
     ("scheme", "peaks"), [("linear", [-0.3014420, 0.2749172]), ("quadratic", [-0.3191113])]
 )
 def test_the_lectures_same_sign_errors(scheme, peaks):
-    samples = (Sample("b", np.array([10.0]), rates=(Rate("a", 1.3, 1.2, scheme),)),)
+    samples = (Sample("b", np.array([10.0]), rates=(NormSys("a", 1.3, 1.2, scheme),)),)
     fit = muhat.fit(one_bin([12], samples, {"a": UNIT}))
     found = [fit.values["a"], *(other.values["a"] for other in fit.other_minima)]
     assert found == pytest.approx(peaks, abs=1e-5)
 
 
 def test_a_minimum_on_a_kink():
-    samples = (Sample("b", np.array([10.0]), rates=(Rate("a", 1.3, 1.2, "linear"),)),)
+    samples = (Sample("b", np.array([10.0]), rates=(NormSys("a", 1.3, 1.2, "linear"),)),)
     fit = muhat.fit(one_bin([4], samples, {"a": Parameter(0.7, -5, 5, Gaussian(0.3))}))
     assert fit.values["a"] == pytest.approx(0, abs=1e-7)
 
 
 def test_a_minimum_on_the_floor_of_a_sample():
-    shape = Shape("a", np.array([-4.0]), np.array([12.0]))
+    shape = HistoSys("a", np.array([-4.0]), np.array([12.0]))
     samples = (
         Sample("a", np.array([4.0]), shapes=(shape,), floor=0.0),
         Sample("b", np.array([9.0])),

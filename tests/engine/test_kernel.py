@@ -13,10 +13,10 @@ from scipy import stats
 
 from muhat.core.hessian import Hessian
 from muhat.fitting.covariance import Covariance
-from muhat.kernels.binned.batches import totals_each
-from muhat.kernels.metric import new_factors
+from muhat.kernels.minimiser.metric import new_factors
 from muhat.kernels.sampler import factorise_metric
-from muhat.models.binned.model import BinnedModel
+from muhat.kernels.templates.batches import totals_each
+from muhat.model.templates.channels import BinnedModel
 
 SEEDS = st.integers(0, 10**6)
 

@@ -8,7 +8,7 @@ from workspaces import random_workspace
 
 import muhat
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT
+from muhat.frequentist.calculators.batch import TOY_EFFORT
 
 TIMES = np.linspace(0.2, 6, 30)
 FREQUENCIES = np.linspace(0.5, 14, 20_000)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from muhat import InputError
 from muhat.core.parameters import Parameter
 from muhat.formats.root_formulas import Function, Functions, value_of
-from muhat.models.binned.description import Channel, Description, Sample
-from muhat.models.binned.model import BinnedModel
+from muhat.model.description import Channel, Description, Sample
+from muhat.model.templates.channels import BinnedModel
 
 
 def read(text, arguments=("a", "b")):

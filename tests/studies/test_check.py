@@ -9,8 +9,8 @@ from textbook import CASES
 
 import muhat
 from muhat.core.parameters import Gaussian, Parameter, Poisson
-from muhat.models.binned.description import Channel, Description, Rate, Sample, Shape
-from muhat.models.binned.model import BinnedModel
+from muhat.model.description import Channel, Description, HistoSys, NormSys, Sample
+from muhat.model.templates.channels import BinnedModel
 from muhat.studies.check import check
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "search.json"
@@ -45,8 +45,10 @@ def test_the_example_is_clean_and_summed_up(cli):
 
 
 def test_rates_are_classified_and_ranked():
-    rates = Rate("fine", 0.8, 1.3), Rate("both_up", 1.3, 1.2), Rate("only_up", 1, 1.5)
-    result = check(model_of(Sample("b", floats(99), rates=(*rates, Rate("tiny", 1.0001, 1.0002)))))
+    rates = NormSys("fine", 0.8, 1.3), NormSys("both_up", 1.3, 1.2), NormSys("only_up", 1, 1.5)
+    result = check(
+        model_of(Sample("b", floats(99), rates=(*rates, NormSys("tiny", 1.0001, 1.0002))))
+    )
     assert [(f.kind, f.parameter) for f in result.findings] == [
         ("one-sided", "only_up"),
         ("same-sign", "both_up"),
@@ -56,13 +58,13 @@ def test_rates_are_classified_and_ranked():
 
 def test_shapes_are_judged_bin_by_bin_and_together_with_their_rate():
     nominal = floats(10, 10, 10)
-    shape = Shape("jes", floats(9, 11, 11), floats(11, 12, 9))
+    shape = HistoSys("jes", floats(9, 11, 11), floats(11, 12, 9))
     assert spots(Sample("b", nominal, shapes=(shape,))) == [("same-sign", "b", "jes", (1,))]
-    assert spots(Sample("b", nominal, shapes=(shape,), rates=(Rate("jes", 0.7, 1.3),))) == []
+    assert spots(Sample("b", nominal, shapes=(shape,), rates=(NormSys("jes", 0.7, 1.3),))) == []
 
 
 def test_empty_and_negative_bins():
-    shape = Shape("jes", floats(-1, 0, 7), floats(9, 0, 9))
+    shape = HistoSys("jes", floats(-1, 0, 7), floats(9, 0, 9))
     assert set(
         spots(Sample("b", floats(4, 0, 8), shapes=(shape,)), Sample("c", floats(0, 0, -2)))
     ) == {
@@ -81,7 +83,7 @@ def test_empty_and_negative_bins():
     ],
 )
 def test_floors_are_reported_as_the_likelihood_has_them(options, kind, unfloored):
-    shape = Shape("jes", floats(-1, 5), floats(9, 11))
+    shape = HistoSys("jes", floats(-1, 5), floats(9, 11))
     model = model_of(Sample("b", floats(4, 8), shapes=(shape,), **options))
     result = check(model)
     assert [(found.kind, found.bins) for found in result.findings] == [(kind, (0,))]
@@ -117,7 +119,7 @@ def test_a_small_control_sample_is_found():
 
 def noise_is_found(ratios, relative_error):
     nominal = np.full(len(ratios), 100.0)
-    shape = Shape("s", nominal * (1 - ratios), nominal * (1 + ratios))
+    shape = HistoSys("s", nominal * (1 - ratios), nominal * (1 + ratios))
     sample = Sample("b", nominal, shapes=(shape,), errors=nominal * relative_error)
     return any(kind == "noise" for kind, *_ in spots(sample))
 
@@ -141,7 +143,7 @@ def test_a_signal_without_events_is_named():
 )
 def test_any_templates_give_finite_ranked_findings(bins):
     nominal, down, up, errors = np.array(bins, dtype=float).T.copy()
-    sample = Sample("b", nominal, shapes=(Shape("s", down, up),), errors=np.abs(errors))
+    sample = Sample("b", nominal, shapes=(HistoSys("s", down, up),), errors=np.abs(errors))
     result = check(model_of(sample, signal=3.0))
     sizes = [found["size"] for found in json.loads(result.to_json())["findings"]]
     assert sizes == sorted(sizes, reverse=True)

@@ -11,7 +11,7 @@ from scipy.optimize import curve_fit, minimize_scalar
 
 import muhat
 from muhat import Shape
-from muhat.models.terms.wide import Wide
+from muhat.model.functions.wide import Wide
 
 single = np.float32
 X = np.linspace(0, 5, 50)

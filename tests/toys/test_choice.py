@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import poisson
 
 import muhat
-from muhat.frequentist.toy_curves import Curve, decided
+from muhat.frequentist.calculators.toy_curves import Curve, decided
 
 QUICK = {"seed": 1, "workers": 1}
 VERBS = (muhat.limit, muhat.hypotest, muhat.significance, muhat.interval, muhat.goodness_of_fit)

@@ -7,10 +7,10 @@ from scipy.stats import norm
 from workspaces import modifier, one_channel, random_workspace
 
 import muhat
-from muhat.frequentist.chooser import Unsuitable
-from muhat.frequentist.problem import Problem
+from muhat.frequentist.calculators.chooser import Unsuitable
+from muhat.frequentist.calculators.problem import Problem
+from muhat.frequentist.calculators.validity import approximate_tests
 from muhat.frequentist.statistics import QTILDE
-from muhat.frequentist.validity import approximate_tests
 
 BACKGROUND, SIGMA, EFFICIENCY = 1e8, 1e4, 0.18
 

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.stats import norm, poisson
 
 import muhat
-from muhat.frequentist.ties import ties_from
+from muhat.frequentist.calculators.ties import ties_from
 
 QUICK = {"seed": 1, "workers": 1}
 # The count, signal and background of each bin.

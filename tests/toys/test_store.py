@@ -13,8 +13,8 @@ import pytest
 from workspaces import modifier, one_channel
 
 import muhat
-from muhat.ensembles.blocks import Job, Runner
-from muhat.ensembles.store import Store, origin_of
+from muhat.toys.blocks import Job, Runner
+from muhat.toys.store import Store, origin_of
 
 # Written by muhat 0.1.0: a workspace, its saved form, and shard 1/2 of the test below.
 RELEASED = Path(__file__).parent.parent / "data" / "released"

@@ -17,9 +17,9 @@ from scipy.stats import norm, poisson
 
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
-from muhat.ensembles.weighted import Distribution, Tally, tail_of
-from muhat.models.binned.description import Channel, Description, Sample
-from muhat.models.binned.model import BinnedModel
+from muhat.model.description import Channel, Description, Sample
+from muhat.model.templates.channels import BinnedModel
+from muhat.toys.weighted import Distribution, Tally, tail_of
 
 
 def counts(observed, signal, background, on_signal=0.0, on_background=0.0):

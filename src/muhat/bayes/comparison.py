@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from muhat.bayes.guide import Guide
 from muhat.bayes.hybrid import hybrid_curve
 from muhat.bayes.integrate import Goal, integrate
+from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import Curve
 from muhat.bayes.priors import Prior
 from muhat.bayes.problem import Problem, pose, written_bounds
@@ -18,8 +18,8 @@ from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError
 from muhat.core.model import Model
 from muhat.core.result import Result, Table, number, with_error
-from muhat.ensembles.seeds import chosen_seed
 from muhat.fitting.profile import restarting
+from muhat.toys.seeds import chosen_seed
 
 MAX_POINTS = 1000
 _SIGMAS = 3.0
@@ -59,12 +59,12 @@ def _selected(problem: Problem, patterns: Sequence[str]) -> Flags:
     return chosen & problem.region.fixing(problem.index).free
 
 
-def _default_range(guide: Guide) -> tuple[float, float]:
-    low, high = (restarting(partial(guide.profile.crossing, _SIGMAS, side)) for side in (-1, 1))
-    far = 30 * guide.scale
+def _default_range(laplace: Laplace) -> tuple[float, float]:
+    low, high = (restarting(partial(laplace.profile.crossing, _SIGMAS, side)) for side in (-1, 1))
+    far = 30 * laplace.scale
     return (
-        low if math.isfinite(low) else guide.centre - far,
-        high if math.isfinite(high) else guide.centre + far,
+        low if math.isfinite(low) else laplace.centre - far,
+        high if math.isfinite(high) else laplace.centre + far,
     )
 
 
@@ -96,7 +96,7 @@ def profile_vs_marginal(
     problem, seed = pose(model, poi), chosen_seed(seed)
     bounds = written_bounds(problem.model, problem.index)
     chosen = _selected(problem, [profiled] if isinstance(profiled, str) else profiled)
-    low, high = _default_range(Guide(problem, far=1.0)) if range is None else range
+    low, high = _default_range(Laplace(problem, far=1.0)) if range is None else range
     if not -math.inf < low < high < math.inf:
         raise InputError(f"The range must be finite and in order, not {(low, high)}.")
     flat = Prior("flat", low, high, problem.prior.shape).within(*bounds)
@@ -105,7 +105,7 @@ def profile_vs_marginal(
     goal = Goal(partial(_heights, values), precision, 0.9, False, smooth=True, anchors=(low, high))
     integral = integrate(problem, goal, calculation, seed)
     marginal, errors = (part[2:] for part in integral.estimate(goal.summary))
-    scan = integral.guide.profile
+    scan = integral.laplace.profile
     fits = restarting(lambda: [scan.settled(value) for value in values.tolist()], scan.basins)
     profile = 2 * np.array([fit.value for fit in fits])
     profile -= profile.min()

@@ -25,13 +25,13 @@ from muhat.bayes.integrate import (
 from muhat.bayes.marginalise import Marginalisation
 from muhat.bayes.problem import Problem
 from muhat.bayes.sampler import Sampler, Tuning
-from muhat.bayes.windows import core_prior, sampler_for
+from muhat.bayes.umbrella_sampling import core_prior, sampler_for
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.files import PathLike
 from muhat.core.records import BAND
-from muhat.ensembles.blocks import Job, Runner
 from muhat.fitting.best import best_fit
+from muhat.toys.blocks import Job, Runner
 
 _DEFAULT_TOYS = (500, 1000, 2000, 4000)  # the first that gives a precise band
 _BLOCK = 25
@@ -217,13 +217,13 @@ def plan(problem: Problem, goal: Goal, truth: Floats, calculation: str | None) -
     exact = calculation == QUADRATURE or single or len(problem.nuisances) <= 1
     bulk = None
     if not (exact and typical.calculation == QUADRATURE):
-        calculation, guide = SAMPLER, typical.guide
+        calculation, laplace = SAMPLER, typical.laplace
         bulk = settled_bulk(
-            typical.marginal, problem.prior, guide.bulk(typical.marginal, goal.level), goal.level
+            typical.marginal, problem.prior, laplace.bulk(typical.marginal, goal.level), goal.level
         )
         beyond = 1 - typical.curve().density.cdf(bulk[1] + 20 * (bulk[2] - bulk[1]))
         # Short chains would stay where they start on a ridge, and would miss a heavy tail.
-        on_ridge = typical.windows is not None and typical.windows.core.on_ridge
+        on_ridge = typical.umbrellas is not None and typical.umbrellas.core.on_ridge
         bulk = None if on_ridge or beyond >= 0.02 * (1 - goal.level) else bulk
     checks, columns = typical.diagnostics, len(typical.estimate(goal.summary)[0]) + 1
     slowness = 1.0 if checks is None else checks.draws / checks.effective_size

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from muhat.bayes.guide import Guide
 from muhat.bayes.integrate import Goal, Integral, integrate
+from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.priors import Prior
@@ -15,7 +15,7 @@ from muhat.core.errors import InferenceError, InputError
 from muhat.core.model import Model
 from muhat.core.records import WORST_ERROR
 from muhat.core.result import Table, number, with_error
-from muhat.ensembles.seeds import chosen_seed
+from muhat.toys.seeds import chosen_seed
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -69,21 +69,22 @@ def _shows_peak(integral: Integral, null: float) -> bool:
     prior, density = integral.prior, integral.curve().density
     fallen = density.heights[-1] < 0.1 * density.heights.max()
     return bool(
-        prior.shape is None and prior.lower == null and fallen and integral.guide.problem.linear
+        prior.shape is None and prior.lower == null and fallen and integral.laplace.problem.linear
     )
 
 
 def _flat_over_peak(integral: Integral, null: float) -> Problem:
     """The same problem under a flat prior that holds the null and the top of L′."""
-    problem = integral.guide.problem
+    problem = integral.laplace.problem
     lower = min(
         problem.prior.lower if problem.linear else problem.region.bounds[0, problem.index], null
     )
     upper = problem.model.parameters.upper[problem.index] if problem.linear else problem.prior.upper
     widest = problem.under(Prior("flat", lower, max(float(upper), null)))
-    guide = Guide(widest, far=2.0)
+    laplace = Laplace(widest, far=2.0)
     low, high = (
-        guide.centre + side * 1.5 * reach for side, reach in zip((-1, 1), guide.reach, strict=True)
+        laplace.centre + side * 1.5 * reach
+        for side, reach in zip((-1, 1), laplace.reach, strict=True)
     )
     known = integral.marginal.nodes
     low, high = (end if math.isfinite(end) else known[side] for end, side in ((low, 0), (high, -1)))

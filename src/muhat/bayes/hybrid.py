@@ -18,8 +18,8 @@ from muhat.bayes.sampler import Sampler
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
 from muhat.core.model import Region
-from muhat.ensembles.seeds import generator_for
 from muhat.fitting.covariance import Covariance
+from muhat.toys.seeds import generator_for
 
 _NEWTON_DRAWS, _DRAWS, _BATCHES = (32, 64, 128, 128), 384, 16
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from muhat.bayes.diagnostics import Diagnostics
-from muhat.bayes.guide import Guide
+from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import Curve, Marginal, Summary
 from muhat.bayes.priors import Prior
 from muhat.bayes.problem import Problem
 from muhat.bayes.quadrature import MAX_NUISANCES, TooCostly, by_quadrature
-from muhat.bayes.windows import Windows
+from muhat.bayes.umbrella_sampling import UmbrellaSampling
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice, require_precision
 from muhat.core.records import WORST_ERROR
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 
 QUADRATURE, SAMPLER = "quadrature", "sampler"
 # A result is cutoff-sensitive if it moves this much between cutoffs at these multiples of a limit.
@@ -56,9 +56,9 @@ class Integral:
 
     marginal: Marginal
     prior: Prior
-    guide: Guide
+    laplace: Laplace
     diagnostics: Diagnostics | None = None
-    windows: Windows | None = None
+    umbrellas: UmbrellaSampling | None = None
 
     @property
     def calculation(self) -> str:
@@ -66,7 +66,7 @@ class Integral:
 
     @property
     def cutoff(self) -> float | None:
-        return None if self.guide.problem.prior.proper else self.prior.upper
+        return None if self.laplace.problem.prior.proper else self.prior.upper
 
     def curve(self) -> Curve:
         return self.marginal.curve(self.prior)
@@ -106,16 +106,16 @@ def settled_bulk(
     return bulk
 
 
-def _sensitive(guide: Guide, detail: str) -> CutoffSensitive:
-    problem, prior = guide.problem, guide.problem.prior
-    span = abs(guide.centre) + max([4 * guide.scale, *filter(math.isfinite, guide.reach)])
+def _sensitive(laplace: Laplace, detail: str) -> CutoffSensitive:
+    problem, prior = laplace.problem, laplace.problem.prior
+    span = abs(laplace.centre) + max([4 * laplace.scale, *filter(math.isfinite, laplace.reach)])
     ends = {-1: prior.lower, 1: prior.upper}
     lower, upper = (
         end if math.isfinite(end) else float(f"{side * 5 * span:.1g}") for side, end in ends.items()
     )
-    far = max((s * FAR_CUTOFF * span for s in ends if math.isinf(ends[s])), key=guide.log_at)
+    far = max((s * FAR_CUTOFF * span for s in ends if math.isinf(ends[s])), key=laplace.log_at)
     cause = f"the data do not rule out huge values of {problem.poi}"
-    if names := guide.culprits(far):
+    if names := laplace.culprits(far):
         cause = f"{', '.join(map(repr, names))} can remove or absorb the signal"
     return CutoffSensitive(
         f"Under the prior {prior.name!r} the result for {problem.poi} is cutoff-sensitive: "
@@ -126,13 +126,13 @@ def _sensitive(guide: Guide, detail: str) -> CutoffSensitive:
 
 
 def _cut_safely(
-    marginal: Marginal, guide: Guide, goal: Goal, tolerated: float = TOLERATED_SHIFT
+    marginal: Marginal, laplace: Laplace, goal: Goal, tolerated: float = TOLERATED_SHIFT
 ) -> Prior:
     """The prior up to the far cutoff, if that makes little difference."""
-    problem = guide.problem
+    problem = laplace.problem
     if problem.prior.proper:
         return problem.prior
-    bulk = guide.bulk(marginal, goal.level)
+    bulk = laplace.bulk(marginal, goal.level)
     marginal = marginal.extrapolated(problem.prior, bulk[1])
     bulk = settled_bulk(marginal, problem.prior, bulk, goal.level)
     near, far = (cut(problem.prior, bulk, factor) for factor in (NEAR_CUTOFF, FAR_CUTOFF))
@@ -142,17 +142,19 @@ def _cut_safely(
         detail = (
             f"it grows {amount} between cutoffs of {NEAR_CUTOFF:g} and {FAR_CUTOFF:,g} times it"
         )
-        raise _sensitive(guide, detail)
+        raise _sensitive(laplace, detail)
     return far
 
 
-def survey(problem: Problem) -> Guide:
-    guide = Guide(problem, 3 * FAR_CUTOFF)
+def survey(problem: Problem) -> Laplace:
+    laplace = Laplace(problem, 3 * FAR_CUTOFF)
     ends = problem.prior.lower, problem.prior.upper
-    endless = [math.isinf(end) and math.isinf(r) for end, r in zip(ends, guide.reach, strict=True)]
+    endless = [
+        math.isinf(end) and math.isinf(r) for end, r in zip(ends, laplace.reach, strict=True)
+    ]
     if any(endless) and not problem.prior.proper:
-        raise _sensitive(guide, "the likelihood does not fall")
-    return guide
+        raise _sensitive(laplace, "the likelihood does not fall")
+    return laplace
 
 
 def integrate(problem: Problem, goal: Goal, calculation: str | None, seed: int) -> Integral:
@@ -166,39 +168,41 @@ def integrate(problem: Problem, goal: Goal, calculation: str | None, seed: int) 
         raise InputError(
             f"Quadrature takes at most {MAX_NUISANCES} nuisance parameters, and there are {count}."
         )
-    guide = survey(problem)
+    laplace = survey(problem)
     # Without nuisance parameters there is nothing to sample.
     if count <= MAX_NUISANCES and (calculation != SAMPLER or count == 0):
         forced = calculation == QUADRATURE or count == 0
         try:
-            return _by_quadrature(guide, goal, _FORCED if forced else 1)
+            return _by_quadrature(laplace, goal, _FORCED if forced else 1)
         except TooCostly:
             if forced:
                 raise
-    return by_sampling(guide, goal, seed)
+    return by_sampling(laplace, goal, seed)
 
 
-def _by_quadrature(guide: Guide, goal: Goal, patience: float) -> Integral:
-    problem = guide.problem
-    widest = cut(problem.prior, guide.bulk(guide.marginal, goal.level), 2 * FAR_CUTOFF)
+def _by_quadrature(laplace: Laplace, goal: Goal, patience: float) -> Integral:
+    problem = laplace.problem
+    widest = cut(problem.prior, laplace.bulk(laplace.marginal, goal.level), 2 * FAR_CUTOFF)
     budget = patience * _BUDGET
     if isinstance(problem.model, BinnedModel):
         budget = patience * _BINNED_BUDGET / len(problem.data) / (1 if problem.linear else 10)
-    marginal = by_quadrature(problem.under(widest), guide, goal.anchors, budget)
-    return Integral(marginal, _cut_safely(marginal, guide, goal), guide)
+    marginal = by_quadrature(problem.under(widest), laplace, goal.anchors, budget)
+    return Integral(marginal, _cut_safely(marginal, laplace, goal), laplace)
 
 
-def by_sampling(guide: Guide, goal: Goal, seed: int) -> Integral:
+def by_sampling(laplace: Laplace, goal: Goal, seed: int) -> Integral:
     # A summary of heights needs the draws where the posterior has them.
-    windows = Windows(guide, seed, max(goal.level, 0.9), tilted=goal.relative and not goal.smooth)
-    prior = _cut_safely(windows.marginal(), guide, goal, _LAPLACE_DOUBT * TOLERATED_SHIFT)
+    umbrellas = UmbrellaSampling(
+        laplace, seed, max(goal.level, 0.9), tilted=goal.relative and not goal.smooth
+    )
+    prior = _cut_safely(umbrellas.marginal(), laplace, goal, _LAPLACE_DOUBT * TOLERATED_SHIFT)
     # A tail with this mass moves the result by a fraction of its error, even if misjudged.
     harmless = (1 - goal.level) * min(goal.precision, TOLERATED_SHIFT) / _LAPLACE_DOUBT
     for side, end in ((-1, prior.lower), (1, prior.upper)):
-        while windows.unsampled_mass(side, prior) > harmless:
-            windows.add(side, end)
+        while umbrellas.unsampled_mass(side, prior) > harmless:
+            umbrellas.add(side, end)
     for anchor in goal.anchors:
-        windows.cover(anchor)
+        umbrellas.cover(anchor)
 
     def finished(marginal: Marginal) -> Marginal:
         return marginal.smoothed() if goal.smooth else marginal
@@ -207,6 +211,6 @@ def by_sampling(guide: Guide, goal: Goal, seed: int) -> Integral:
         values, errors = finished(marginal).estimate(prior, goal.summary)
         return float(errors[:2].max() / goal.yardstick(values) / goal.precision)
 
-    diagnostics = windows.refine(shortfall)
-    marginal = finished(windows.marginal())
-    return Integral(marginal, _cut_safely(marginal, guide, goal), guide, diagnostics, windows)
+    diagnostics = umbrellas.refine(shortfall)
+    marginal = finished(umbrellas.marginal())
+    return Integral(marginal, _cut_safely(marginal, laplace, goal), laplace, diagnostics, umbrellas)

@@ -9,7 +9,7 @@ from muhat.bayes.diagnostics import Diagnostics, effective_size, r_hat, r_hat_wi
 from muhat.bayes.grids import distinct, stretched
 from muhat.bayes.marginal import Cells, Marginal, conditional_curves, marginal_from
 from muhat.bayes.priors import Prior
-from muhat.bayes.ridge import Ridge, follows_ridge
+from muhat.bayes.riemannian import RiemannianSampler, needs_riemannian
 from muhat.bayes.sampler import CHAINS, Sampler
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
@@ -58,7 +58,7 @@ class Marginalisation:
     ) -> None:
         """`warm` are the last draws of a warm-up that is already done. `length` is a chunk's."""
         self.sampler, self.index, self.chunk = sampler, index, length * CHAINS
-        self._chains: Sampler | Ridge = sampler
+        self._chains: Sampler | RiemannianSampler = sampler
         self._spacing, self._renewed = spacing, False
         # Unless the parameter only scales yields, a curve costs more than ten draws.
         self._stride = 1 if sampler.model.only_scales(index) else 4
@@ -86,7 +86,7 @@ class Marginalisation:
 
     @property
     def on_ridge(self) -> bool:
-        return isinstance(self._chains, Ridge)
+        return isinstance(self._chains, RiemannianSampler)
 
     def begin(self) -> None:
         """A first round of draws, from chains that move."""
@@ -98,8 +98,8 @@ class Marginalisation:
     def _renew(self) -> None:
         """Start again, with chains that suit a difficult posterior."""
         self._renewed = True
-        if follows_ridge(self.sampler):
-            self._chains = Ridge(self.sampler, self.draws[:, -1])
+        if needs_riemannian(self.sampler):
+            self._chains = RiemannianSampler(self.sampler, self.draws[:, -1])
             self._start(self._chains.warm_up())
         else:
             self._start(self.sampler.warm_up(_PATIENCE))

@@ -7,7 +7,7 @@ from muhat.core.arrays import Floats
 from muhat.core.model import Model, Region
 from muhat.fitting.best import BestFit, best_fit
 from muhat.fitting.minimise import NEAREST, THOROUGH, scattered
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 
 HIGHEST_MODE = 8.0  # a minimum this much higher in −ln L can still carry weight
 _EFFORT = THOROUGH._replace(margin=HIGHEST_MODE / 2, restarts=8)

@@ -19,15 +19,15 @@ from muhat.bayes.priors import Prior
 from muhat.bayes.problem import NamedPriors, Problem, nuisance_prior, pose
 from muhat.bayes.records import BayesianResult, common_fields
 from muhat.bayes.regions import CredibleRegion, credible_region
-from muhat.bayes.windows import Windows
+from muhat.bayes.umbrella_sampling import UmbrellaSampling
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, missing_extra, require_level
 from muhat.core.files import PathLike, replacing
 from muhat.core.levels import ONE_SIGMA
 from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
-from muhat.ensembles.seeds import chosen_seed, generator_for
-from muhat.models.constraints import prior_quantiles
+from muhat.model.constraints import prior_quantiles
+from muhat.toys.seeds import chosen_seed, generator_for
 
 _PRIOR_QUANTILES = 2000
 _CURVE_POINTS, _SHOWN_POINTS, _SHOWN_NUISANCES = 101, 21, 15
@@ -233,9 +233,9 @@ def _moments(problem: Problem, draws: Floats) -> dict[str, Moments]:
 
 def _settled_moments(integral: Integral) -> tuple[float, float]:
     """The mean and sd. Either is NaN if it still moves with the cutoff of an improper prior."""
-    far, guide = integral.curve().density, integral.guide
+    far, laplace = integral.curve().density, integral.laplace
     bulk = far.quantile(0.05), far.quantile(0.5), far.quantile(0.95)
-    nearer = integral.marginal.curve(cut(guide.problem.prior, bulk, FAR_CUTOFF / 10)).density
+    nearer = integral.marginal.curve(cut(laplace.problem.prior, bulk, FAR_CUTOFF / 10)).density
     moments = np.array([far.mean(), far.sd()])
     shifts = np.abs(moments - [nearer.mean(), nearer.sd()])
     mean, sd = np.where(shifts > TOLERATED_SHIFT * nearer.sd(), math.nan, moments).tolist()
@@ -264,12 +264,12 @@ def posterior(
     problem, seed = pose(model, poi, prior, priors), chosen_seed(seed)
     goal = interval_goal(cl, False, precision)
     integral = integrate(problem, goal, calculation, seed)
-    if (windows := integral.windows) is None:
-        windows = Windows(integral.guide, seed, goal.level, tilted=False)
-        windows.refine(lambda marginal: 0.0)
-    draws, density = windows.core.draws, integral.curve().density
+    if (umbrellas := integral.umbrellas) is None:
+        umbrellas = UmbrellaSampling(integral.laplace, seed, goal.level, tilted=False)
+        umbrellas.refine(lambda marginal: 0.0)
+    draws, density = umbrellas.core.draws, integral.curve().density
     notes: tuple[str, ...] = ()
-    if (missed := 1 - np.ptp(density.cdf(windows.core.nodes[[0, -1]]))) > 0.005:
+    if (missed := 1 - np.ptp(density.cdf(umbrellas.core.nodes[[0, -1]]))) > 0.005:
         notes = (
             f"The draws, and all that is said of nuisance parameters, leave out the far tail of "
             f"{problem.poi}, which holds {missed:.1%} of its posterior. Its density includes that.",

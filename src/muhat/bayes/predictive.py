@@ -9,7 +9,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.model import Model
 from muhat.core.result import Result, Table, number, with_error
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 
 
 @dataclass(frozen=True)

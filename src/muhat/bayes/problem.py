@@ -14,7 +14,7 @@ from muhat.core.errors import InputError, located
 from muhat.core.model import Model, Region
 from muhat.core.parameters import Constraint, Gaussian, Parameter, Poisson
 from muhat.fitting.best import calibrated_for, poi_index
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 
 NamedPriors = Mapping[str, PriorLike] | None
 

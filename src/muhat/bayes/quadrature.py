@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from muhat.bayes.grids import distinct
-from muhat.bayes.guide import Guide, own_scale
+from muhat.bayes.laplace import Laplace, own_scale
 from muhat.bayes.marginal import LOG_ZERO, PRECISE_CELLS, Marginal
 from muhat.bayes.modes import thinness
 from muhat.bayes.priors import Prior
@@ -97,15 +97,15 @@ def _first_breaks(problem: Problem, index: int, needed: Floats, wanted: Floats) 
     return distinct(breaks)
 
 
-def _nuisance_axis(problem: Problem, guide: Guide, index: int, errors: Floats) -> _Axis:
+def _nuisance_axis(problem: Problem, laplace: Laplace, index: int, errors: Floats) -> _Axis:
     lower, upper = problem.region.bounds[:, index].tolist()
     width = np.fmin(errors[index], np.fmin(upper - lower, problem.model.parameters.widths[index]))
-    width = width if 0 < width < math.inf else own_scale(guide.fit, index)
-    points = [guide.fit.minimum.x, *guide.modes]
+    width = width if 0 < width < math.inf else own_scale(laplace.fit, index)
+    points = [laplace.fit.minimum.x, *laplace.modes]
     wanted = np.add.outer([x[index] for x in points], width * np.array([-7, -3.2, 0, 3.2, 7]))
     # The posterior's tails in the parameter of interest pull the others along.
-    low, _, high = guide.bulk(guide.marginal, 0.999)
-    pulled = np.array([guide.point_at(position).x[index] for position in (low, high)])
+    low, _, high = laplace.bulk(laplace.marginal, 0.999)
+    pulled = np.array([laplace.point_at(position).x[index] for position in (low, high)])
     marks = np.array(problem.chosen[index].landmarks[::2] if index in problem.chosen else ())
     outside = pulled[(pulled < wanted.min()) | (pulled > wanted.max())]
     return _Axis(
@@ -113,15 +113,15 @@ def _nuisance_axis(problem: Problem, guide: Guide, index: int, errors: Floats) -
     )
 
 
-def _poi_axis(problem: Problem, guide: Guide, anchors: tuple[float, ...]) -> _Axis:
+def _poi_axis(problem: Problem, laplace: Laplace, anchors: tuple[float, ...]) -> _Axis:
     prior = problem.prior
-    low, centre, high = guide.bulk(guide.marginal, 0.84)
-    ends = guide.marginal.curve(prior).density.quantiles([1e-11, 1 - 1e-11])
+    low, centre, high = laplace.bulk(laplace.marginal, 0.84)
+    ends = laplace.marginal.curve(prior).density.quantiles([1e-11, 1 - 1e-11])
     steps = (high - low) * 4.0 ** np.arange(60)
     wanted = np.concatenate([centre - steps, [centre], centre + steps])
     wanted = np.append(wanted[(wanted > ends[0]) & (wanted < ends[1])], ends)
     needed = np.append(
-        prior.landmarks[1:-1:2], guide.peaks[np.abs(guide.peaks - centre) > 4 * guide.scale]
+        prior.landmarks[1:-1:2], laplace.peaks[np.abs(laplace.peaks - centre) > 4 * laplace.scale]
     )
     breaks, bounds = (
         _first_breaks(problem, problem.index, needed, wanted),
@@ -219,10 +219,10 @@ def _finely(axis: _Axis, logs: Floats) -> Marginal:
 
 
 def by_quadrature(
-    problem: Problem, guide: Guide, anchors: tuple[float, ...], budget: float
+    problem: Problem, laplace: Laplace, anchors: tuple[float, ...], budget: float
 ) -> Marginal:
     """ln L′ with all constants, also precise at the `anchors`. `budget` counts evaluations of L."""
-    fit, tolerance = guide.fit, _TOLERANCES[len(problem.nuisances)]
+    fit, tolerance = laplace.fit, _TOLERANCES[len(problem.nuisances)]
     # Every axis that a ridge crosses needs nodes all along it.
     if (
         problem.nuisances
@@ -230,8 +230,8 @@ def by_quadrature(
     ):
         raise TooCostly("The posterior is too thin a ridge for quadrature. Use the sampler.")
     errors = fit.errors()
-    axes = [_nuisance_axis(problem, guide, p, errors) for p in problem.nuisances]
-    poi, extra, spent = _poi_axis(problem, guide, anchors), list(anchors), 0
+    axes = [_nuisance_axis(problem, laplace, p, errors) for p in problem.nuisances]
+    poi, extra, spent = _poi_axis(problem, laplace, anchors), list(anchors), 0
     for _ in range(_MAX_ROUNDS):
         positions, used = np.append(poi.nodes(), extra), replace(poi)
         spent += len(positions) * math.prod(len(axis.weights()) for axis in axes)

@@ -9,15 +9,15 @@ import numpy as np
 from muhat.bayes.density import Density
 from muhat.bayes.diagnostics import Diagnostics
 from muhat.bayes.expected import Outcomes, Running, expected_outcomes
-from muhat.bayes.guide import Guide
 from muhat.bayes.integrate import Goal, Integral, integrate
+from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import LOG_ZERO
 from muhat.bayes.modes import rough_widths
 from muhat.bayes.problem import Problem
 from muhat.core.parameters import Uniform
 from muhat.core.records import WORST_ERROR
 from muhat.core.result import UNEXPORTED, Result
-from muhat.ensembles.seeds import chosen_seed
+from muhat.toys.seeds import chosen_seed
 
 _CUT_OFF = 0.02  # the density at the prior's end, times the posterior's width
 _ZERO = 1e-9  # formats keep factors positive with a tiny bound
@@ -55,18 +55,18 @@ def _ends_reached(problem: Problem, density: Density) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _bounds_reached(guide: Guide, density: Density) -> tuple[str, ...]:
+def _bounds_reached(laplace: Laplace, density: Density) -> tuple[str, ...]:
     """A note on the nuisance parameters that a bound holds back, other than one at zero."""
-    problem, parameters = guide.problem, guide.problem.model.parameters
+    problem, parameters = laplace.problem, laplace.problem.model.parameters
     bounds, ends = np.array([parameters.lower, parameters.upper]), density.quantiles([0.05, 0.95])
     bounded = np.isfinite(bounds) & (np.abs(bounds) > _ZERO) & (bounds == problem.region.bounds)
     bounded &= problem.region.fixing(problem.index).free
     bounded &= [not isinstance(parameter.constraint, Uniform) for parameter in parameters.flat]
     if not bounded.any():
         return ()
-    fits = [guide.point_at(end).x for end in ends.tolist() if guide.log_at(end) > LOG_ZERO]
-    gaps = np.abs(np.array([guide.fit.minimum.x, *fits])[:, None] - bounds).min(axis=0)
-    near = bounded & (gaps < rough_widths(problem.model, problem.region, guide.fit))
+    fits = [laplace.point_at(end).x for end in ends.tolist() if laplace.log_at(end) > LOG_ZERO]
+    gaps = np.abs(np.array([laplace.fit.minimum.x, *fits])[:, None] - bounds).min(axis=0)
+    near = bounded & (gaps < rough_widths(problem.model, problem.region, laplace.fit))
     names = [
         f"{parameters.labels[p]} at {' and '.join(f'{end:g}' for end in bounds[near[:, p], p])}"
         for p in np.flatnonzero(near.any(axis=0)).tolist()
@@ -79,8 +79,8 @@ def _bounds_reached(guide: Guide, density: Density) -> tuple[str, ...]:
 def common_fields(
     integral: Integral, seed: int | None, notes: tuple[str, ...] = (), *, edge: bool = True
 ) -> dict[str, Any]:
-    problem, density = integral.guide.problem, integral.curve().density
-    notes += _ends_reached(problem, density) * edge + _bounds_reached(integral.guide, density)
+    problem, density = integral.laplace.problem, integral.curve().density
+    notes += _ends_reached(problem, density) * edge + _bounds_reached(integral.laplace, density)
     return {
         "method": "bayes",
         "poi": problem.poi,

@@ -15,7 +15,7 @@ from muhat.core.errors import InferenceError
 from muhat.core.model import Model, Region
 from muhat.fitting.best import BestFit
 from muhat.kernels import sampler as kernel
-from muhat.kernels.metric import new_factors
+from muhat.kernels.minimiser.metric import new_factors
 from muhat.kernels.sampler import Averages, Chain, Point, Target
 
 CHAINS = 4

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from muhat.bayes.guide import Guide
 from muhat.bayes.integrate import FAR_CUTOFF, NEAR_CUTOFF, Goal, if_precise, integrate
+from muhat.bayes.laplace import Laplace
 from muhat.bayes.limit import bayes_limit
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
@@ -17,7 +17,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_level
 from muhat.core.model import Model
 from muhat.core.result import Result, Table, number, percent, with_error
-from muhat.ensembles.seeds import chosen_seed
+from muhat.toys.seeds import chosen_seed
 
 _MULTIPLES = np.array([1.5, 3, NEAR_CUTOFF, 30, 100, 300, FAR_CUTOFF])
 MAX_CUTOFFS = 1000
@@ -66,10 +66,10 @@ def _limits_below(cl: float, cutoffs: Floats, curve: Curve) -> Floats:
 
 
 def _rough_limit(problem: Problem, cl: float) -> float:
-    guide = Guide(problem, far=NEAR_CUTOFF)
-    if math.isinf(guide.reach[1]) and not problem.prior.proper:
-        return guide.centre + 4 * guide.scale
-    return guide.bulk(guide.marginal, max(cl, 0.9))[2]
+    laplace = Laplace(problem, far=NEAR_CUTOFF)
+    if math.isinf(laplace.reach[1]) and not problem.prior.proper:
+        return laplace.centre + 4 * laplace.scale
+    return laplace.bulk(laplace.marginal, max(cl, 0.9))[2]
 
 
 def _rounded(value: float) -> float:

@@ -13,8 +13,8 @@ from muhat.core.arrays import Floats, Ints
 from muhat.core.errors import InputError, unknown
 from muhat.formats.table_columns import column_places
 from muhat.formats.tables import read_table
-from muhat.models.binned.templates import require_unmasked
-from muhat.models.terms.arrays import require_same_rows
+from muhat.model.building.arrays import require_same_rows
+from muhat.model.building.histograms import require_unmasked
 
 MAX_CLASSES = 50
 

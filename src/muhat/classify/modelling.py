@@ -19,10 +19,10 @@ from muhat.core.errors import InputError, located
 from muhat.core.records import BAND_HEADER, band_cells
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.methods.limit import limit
-from muhat.models.binned.builder import Builder
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.templates import Template
-from muhat.models.terms.arrays import require_same_rows
+from muhat.model.building.arrays import require_same_rows
+from muhat.model.building.builder import Builder
+from muhat.model.building.histograms import Template
+from muhat.model.templates.channels import BinnedModel
 
 MAX_BINS = 50
 

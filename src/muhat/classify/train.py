@@ -25,8 +25,8 @@ from muhat.classify.scoring import Scorer
 from muhat.classify.shapes import LEVEL, overall_p_value, split_test
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError
-from muhat.ensembles.seeds import chosen_seed, generator_for
-from muhat.models.binned.usage import listed
+from muhat.model.usage import listed
+from muhat.toys.seeds import chosen_seed, generator_for
 
 MAX_FOLDS = 100
 # The checks score at most this many events of each class, and so cost little beside the training.

@@ -113,7 +113,7 @@ def _running(
     if scheduler is None:
         yield arguments
         return
-    from muhat.ensembles.executors import dask_executor
+    from muhat.toys.executors import dask_executor
 
     with dask_executor(scheduler) as executor:
         yield arguments | {"executor": executor}

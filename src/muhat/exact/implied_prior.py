@@ -12,8 +12,8 @@ from muhat.core.errors import InferenceError, InputError, require_choice
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.core.result import Result, Table, number
 from muhat.exact.barlow import Asymmetric, Moments, Written, parse
-from muhat.models.binned.description import SCHEMES, Channel, Description, Rate, Sample, Scheme
-from muhat.models.binned.model import BinnedModel
+from muhat.model.description import SCHEMES, Channel, Description, NormSys, Sample, Scheme
+from muhat.model.templates.channels import BinnedModel
 
 MAX_FACTOR = 100
 # Every scheme's joins (0, ±½ and ±1) fall between Simpson panels. The range holds the third
@@ -54,7 +54,7 @@ class ImpliedPrior(Result):
 
 def curve(value: Asymmetric, scheme: Scheme, theta: Floats) -> Floats:
     """The factor on the yield at each θ, from the engine that fits use."""
-    rate = Rate("theta", 1 - value.minus / value.centre, 1 + value.plus / value.centre, scheme)
+    rate = NormSys("theta", 1 - value.minus / value.centre, 1 + value.plus / value.centre, scheme)
     channel = Channel("bin", np.ones(1), (Sample("yield", np.ones(1), rates=(rate,)),))
     parameters = {"theta": Parameter(0.0, constraint=Gaussian())}
     model = BinnedModel(Description((channel,), parameters, pois=("theta",)))

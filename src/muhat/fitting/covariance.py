@@ -8,8 +8,8 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.core.hessian import Hessian
+from muhat.kernels.backend.simd import padded
 from muhat.kernels.covariance import FLAT, eliminate, inverse_root, invert_groups, spread_root
-from muhat.kernels.lanes import padded
 
 # From here on LAPACK's use of the cache outweighs the time that it takes to import.
 _LAPACK_SIZE = 600

@@ -11,8 +11,8 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.result import Result, Table, number
 from muhat.fitting.fit import Fit
-from muhat.models.terms.least_squares import SquaresTerm, as_positions
-from muhat.models.terms.model import TermModel
+from muhat.model.functions.least_squares import SquaresTerm, as_positions
+from muhat.model.model import TermModel
 
 OUTLYING = 3.0  # standard deviations
 _UNLIKELY = 1e-3

@@ -15,8 +15,8 @@ from muhat.core.errors import InferenceError, InputError
 from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number
 from muhat.fitting.fit import Fit, fit
-from muhat.models.terms.least_squares import as_points, least_squares
-from muhat.models.terms.model import TermModel
+from muhat.model.functions.least_squares import as_points, least_squares
+from muhat.model.model import TermModel
 
 MAX_DEGREE = 20
 _SAME_HEIGHT = 1e-4

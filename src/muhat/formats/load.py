@@ -10,9 +10,9 @@ from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.formats.json_text import read_json
 from muhat.formats.patches import Patch, patched
-from muhat.models.binned import conventions
-from muhat.models.binned.description import Description
-from muhat.models.binned.model import BinnedModel
+from muhat.model import conventions
+from muhat.model.description import Description
+from muhat.model.templates.channels import BinnedModel
 
 # Readers are imported on use. Anything else is a datacard.
 _YAML = ("muhat.formats.model_yaml", "a YAML model", {"mass"})

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from muhat.core.parameters import Values
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 
 
 def with_expected_data(

@@ -20,11 +20,11 @@ from muhat.formats.yaml_schema import (
     at_mass,
 )
 from muhat.formats.yaml_text import YamlDocument
-from muhat.models.binned.axes import Contents
-from muhat.models.binned.builder import Builder
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.size import Tally
-from muhat.models.binned.templates import Template, as_contents, as_numbers
+from muhat.model.building.axes import Contents
+from muhat.model.building.builder import Builder
+from muhat.model.building.histograms import Template, as_contents, as_numbers
+from muhat.model.size import Tally
+from muhat.model.templates.channels import BinnedModel
 
 MAX_MODELS = 1000
 Reader = Callable[[YamlDocument, Path, float | None], Model]
@@ -80,7 +80,7 @@ def _read_binned(document: YamlDocument, folder: Path, mass: float | None) -> Mo
 
 def _read_joint(document: YamlDocument, folder: Path, mass: float | None, literal: bool) -> Model:
     from muhat.formats.load import load
-    from muhat.models.binned.combining import combine
+    from muhat.model.combining import combine
 
     file, models, tally = document.validated(JointFile), {}, Tally()
     if len(file.models) > MAX_MODELS:

@@ -9,7 +9,7 @@ from typing import Any
 from muhat.core.errors import InputError, located, unknown
 from muhat.core.files import PathLike
 from muhat.formats.json_text import read_json
-from muhat.models.binned.validate import require_distinct
+from muhat.model.validate import require_distinct
 
 MAX_COPIED = 1_000_000
 # A file, a list of operations, or the name or values of a patch in a patchset.

@@ -12,11 +12,11 @@ from muhat.core.errors import InputError, located, unknown
 from muhat.core.parameters import Gaussian, Parameter, Poisson, lifted
 from muhat.formats.patches import apply_patch
 from muhat.formats.pyhf_schema import checked_workspace
-from muhat.models.binned.conventions import without_scan_range
-from muhat.models.binned.description import BinFactor, Channel, Description, Rate, Sample, Shape
-from muhat.models.binned.settings import bounded
-from muhat.models.binned.size import Tally
-from muhat.models.binned.validate import require_bins, require_distinct
+from muhat.model.building.settings import bounded
+from muhat.model.conventions import without_scan_range
+from muhat.model.description import BinFactor, Channel, Description, HistoSys, NormSys, Sample
+from muhat.model.size import Tally
+from muhat.model.validate import require_bins, require_distinct
 
 _PER_BIN = ("shapefactor", "shapesys", "staterror")
 # What pyhf assumes where the measurement gives no bounds.
@@ -75,9 +75,9 @@ class _Modifiers:
             self.declare(name, kind)
             data = modifier.get("data")
             if kind == "histosys":
-                shapes.append(Shape(name, data["lo_data"], data["hi_data"]))
+                shapes.append(HistoSys(name, data["lo_data"], data["hi_data"]))
             elif kind == "normsys":
-                rates.append(Rate(name, data["lo"], data["hi"]))
+                rates.append(NormSys(name, data["lo"], data["hi"]))
             elif kind not in _PER_BIN:
                 factors.append(name)
             elif kind == "shapefactor":

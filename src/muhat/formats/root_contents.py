@@ -3,7 +3,7 @@
 import numpy as np
 
 from muhat.formats.root_histograms import Histogram
-from muhat.models.binned.axes import Contents, root_axis
+from muhat.model.building.axes import Contents, root_axis
 
 
 def contents_of(histogram: Histogram) -> Contents:

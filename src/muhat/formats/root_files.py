@@ -10,7 +10,7 @@ from typing import Any, Self
 from muhat.core.errors import InputError, located, unknown
 from muhat.formats.root_histograms import Histogram as Histogram
 from muhat.formats.root_histograms import read_histogram
-from muhat.models.binned.size import Tally
+from muhat.model.size import Tally
 
 MAX_HISTOGRAM_BYTES = 2**28
 _HISTOGRAM_CLASS = re.compile("TH[123][CSILFD]")

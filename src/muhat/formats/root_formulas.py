@@ -11,7 +11,7 @@ import numpy as np
 from muhat.core import formula
 from muhat.core.errors import InputError, located
 from muhat.formats.tformula import translate
-from muhat.models.binned.size import Tally
+from muhat.model.size import Tally
 
 MAX_CHAIN = 40
 _POSITIONAL = re.compile(r"@([0-9]{1,6})|\bx\[([0-9]{1,6})\]")

@@ -20,20 +20,20 @@ from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.core.result import Result, Table, plain
 from muhat.formats.schema import Items, Record, first_problem
-from muhat.models.binned.axes import Axis
-from muhat.models.binned.conventions import without_scan_range
-from muhat.models.binned.description import (
+from muhat.model.building.axes import Axis
+from muhat.model.conventions import without_scan_range
+from muhat.model.description import (
+    BarlowBeeston,
     BinFactor,
     Channel,
     Correlation,
     Description,
-    Pool,
-    Rate,
+    HistoSys,
+    NormSys,
     Sample,
     Scheme,
-    Shape,
 )
-from muhat.models.binned.usage import description_of
+from muhat.model.usage import description_of
 
 FORMAT_VERSION = 2
 _INSTEAD = (
@@ -252,15 +252,15 @@ def _parameter(record: _Parameter) -> Parameter:
 
 def _sample(record: _Sample) -> Sample:
     effects = {
-        "rates": tuple(Rate(**_fields(rate)) for rate in record.rates),
-        "shapes": tuple(Shape(**_fields(shape)) for shape in record.shapes),
+        "rates": tuple(NormSys(**_fields(rate)) for rate in record.rates),
+        "shapes": tuple(HistoSys(**_fields(shape)) for shape in record.shapes),
         "bin_factors": tuple(BinFactor(**_fields(factor)) for factor in record.bin_factors),
     }
     return Sample(**_fields(record, **effects))
 
 
 def _channel(record: _Channel) -> Channel:
-    pools = tuple(Pool(**_fields(pool)) for pool in record.pools)
+    pools = tuple(BarlowBeeston(**_fields(pool)) for pool in record.pools)
     axes = tuple(Axis(**_fields(axis)) for axis in record.axes or ()) or None
     samples = tuple(map(_sample, record.samples))
     return Channel(**_fields(record, samples=samples, pools=pools, axes=axes))

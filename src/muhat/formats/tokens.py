@@ -3,7 +3,7 @@
 import math
 
 from muhat.core.errors import InputError
-from muhat.models.binned.validate import MAX_YIELD
+from muhat.model.validate import MAX_YIELD
 
 
 def number(text: str, what: str) -> float:

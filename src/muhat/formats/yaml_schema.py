@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from muhat.core.errors import InputError
 from muhat.formats.schema import Item, Items, Record
-from muhat.models.binned.description import Scheme
+from muhat.model.description import Scheme
 
 
 def at_mass(entry: Any, mass: float | None) -> Any:

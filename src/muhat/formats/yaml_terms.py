@@ -30,11 +30,11 @@ from muhat.formats.yaml_schema import (
     at_mass,
 )
 from muhat.formats.yaml_text import YamlDocument
-from muhat.models.terms.custom import custom
-from muhat.models.terms.functions import Formula
-from muhat.models.terms.least_squares import least_squares
-from muhat.models.terms.shapes import Shape
-from muhat.models.terms.unbinned import binned, unbinned
+from muhat.model.functions.calling import Formula
+from muhat.model.functions.custom import custom
+from muhat.model.functions.least_squares import least_squares
+from muhat.model.parametric.shapes import Shape
+from muhat.model.parametric.unbinned import binned, unbinned
 
 MAX_FILES = 1000
 # Numbers in the file, or the name of a column of `table`.

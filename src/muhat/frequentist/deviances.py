@@ -12,12 +12,12 @@ from muhat.core.errors import InputError
 from muhat.core.model import Model, Region
 from muhat.fitting.best import BestFit
 from muhat.fitting.covariance import Covariance
-from muhat.frequentist.ties import Ties, ties_from
-from muhat.models.binned.model import BinnedModel
-from muhat.models.terms.least_squares import SquaresTerm
-from muhat.models.terms.model import TermModel
-from muhat.models.terms.samples import SampleTerm
-from muhat.models.terms.term import Term
+from muhat.frequentist.calculators.ties import Ties, ties_from
+from muhat.model.functions.least_squares import SquaresTerm
+from muhat.model.model import TermModel
+from muhat.model.parametric.samples import SampleTerm
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.term import Term
 
 _EMPTY = 1e-6  # a bin with a smaller mean holds no information
 _LEAST_MEAN, _LEAST_OUTCOMES, _TOLERATED_SHIFT = 10.0, 100.0, 0.02

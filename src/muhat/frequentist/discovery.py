@@ -16,21 +16,21 @@ from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.core.records import WORST_ERROR
 from muhat.core.result import UNEXPORTED
-from muhat.ensembles.blocks import Key, Runner, on_demand
-from muhat.ensembles.mixture import Mixture, mixed_stream
-from muhat.ensembles.sources import FREQUENTIST, PRIOR_PREDICTIVE, Ensemble
-from muhat.ensembles.weighted import TIE, Distribution, WeightedToys, failure_warnings
 from muhat.exact.normal import log_p_to_z
 from muhat.exact.poisson import quantiles
 from muhat.exact.tails import poisson_tails
-from muhat.frequentist.asymptotic import Asymptotics, significance_of
-from muhat.frequentist.chooser import Unsuitable, choose, toys_asked_for
-from muhat.frequentist.known_background import known_background
-from muhat.frequentist.problem import OVERWHELMING, Problem
+from muhat.frequentist.calculators.asymptotic import Asymptotics, significance_of
+from muhat.frequentist.calculators.chooser import Unsuitable, choose, toys_asked_for
+from muhat.frequentist.calculators.known_background import known_background
+from muhat.frequentist.calculators.problem import OVERWHELMING, Problem
+from muhat.frequentist.calculators.sums import MOST_FOR_TEST, summed_outcomes
+from muhat.frequentist.calculators.validity import significance_holds
 from muhat.frequentist.records import Significance
 from muhat.frequentist.statistics import Q0
-from muhat.frequentist.sums import MOST_FOR_TEST, summed_outcomes
-from muhat.frequentist.validity import significance_holds
+from muhat.toys.blocks import Key, Runner, on_demand
+from muhat.toys.mixture import Mixture, mixed_stream
+from muhat.toys.sources import FREQUENTIST, PRIOR_PREDICTIVE, Ensemble
+from muhat.toys.weighted import TIE, Distribution, WeightedToys, failure_warnings
 
 _ADVICE = "The method 'asymptotic' is quick."
 # Toys are drawn at these multiples of the estimate. The first is the hypothesis itself, which

@@ -12,16 +12,16 @@ from muhat.core.files import PathLike
 from muhat.core.model import Effort, Model, Region
 from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number
-from muhat.ensembles.blocks import Job, Runner, block_size
-from muhat.ensembles.sources import FREQUENTIST
-from muhat.ensembles.weighted import WeightedToys, failure_warnings, plain
 from muhat.fitting.best import best_fit
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT, TRIAL_TOYS, sufficient_effort
-from muhat.frequentist.chooser import Unsuitable, choose, toys_asked_for
+from muhat.frequentist.calculators.batch import TOY_EFFORT, TRIAL_TOYS, sufficient_effort
+from muhat.frequentist.calculators.chooser import Unsuitable, choose, toys_asked_for
 from muhat.frequentist.deviances import deviance_ties, deviances, large_count_laws
 from muhat.frequentist.records import Basis, probability_cell
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
+from muhat.toys.blocks import Job, Runner, block_size
+from muhat.toys.sources import FREQUENTIST
+from muhat.toys.weighted import WeightedToys, failure_warnings, plain
 
 METHODS = ("auto", "asymptotic", "toys")
 _FIRST_TOYS = 2000

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Floats
-from muhat.ensembles.weighted import spread
+from muhat.toys.weighted import spread
 
 _DECIDED = 2.5  # standard deviations between a p-value and α
 _MAX_ROUNDS, _MAX_WIDENINGS = 40, 14

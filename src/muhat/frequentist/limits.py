@@ -15,21 +15,21 @@ from muhat.core.errors import InferenceError, InputError
 from muhat.core.files import PathLike
 from muhat.core.model import Model
 from muhat.core.records import BAND
-from muhat.ensembles.blocks import Runner, on_demand
-from muhat.ensembles.executors import require_toys
-from muhat.ensembles.shards import Shard, StoredToys, require_shard_options, run_shard
-from muhat.ensembles.weighted import failure_warnings, spread
-from muhat.frequentist.asymptotic import Asymptotics, range_warnings, traced
-from muhat.frequentist.chooser import Unsuitable, choose
-from muhat.frequentist.plans import grid_plan
-from muhat.frequentist.problem import Problem
+from muhat.frequentist.calculators.asymptotic import Asymptotics, range_warnings, traced
+from muhat.frequentist.calculators.chooser import Unsuitable, choose
+from muhat.frequentist.calculators.problem import Problem
+from muhat.frequentist.calculators.sums import single_count_limits, summed_limits
+from muhat.frequentist.calculators.toy_curves import ToyScan
+from muhat.frequentist.calculators.toy_proposals import grid_plan
+from muhat.frequentist.calculators.toy_search import ToySearch
+from muhat.frequentist.calculators.validity import approximate_cls
+from muhat.frequentist.exclusion import Limits, Rule, asymptotic_clsb
 from muhat.frequentist.records import FrequentistLimit
-from muhat.frequentist.rules import Limits, Rule, asymptotic_clsb
 from muhat.frequentist.statistics import Statistic, statistic_named
-from muhat.frequentist.sums import single_count_limits, summed_limits
-from muhat.frequentist.toy_curves import ToyScan
-from muhat.frequentist.toy_search import ToySearch
-from muhat.frequentist.validity import approximate_cls
+from muhat.toys.blocks import Runner, on_demand
+from muhat.toys.executors import require_toys
+from muhat.toys.shards import Shard, StoredToys, require_shard_options, run_shard
+from muhat.toys.weighted import failure_warnings, spread
 
 MINIMUM_POWER = 0.16
 _MOST_GRID_VALUES = 200

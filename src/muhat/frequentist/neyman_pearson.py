@@ -16,17 +16,17 @@ from muhat.core.files import PathLike
 from muhat.core.model import Model, Region
 from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
-from muhat.ensembles.blocks import Job, Runner, block_size
-from muhat.ensembles.executors import require_toys
-from muhat.ensembles.mixture import Mixture
-from muhat.ensembles.sources import FREQUENTIST, Ensemble
-from muhat.ensembles.weighted import TIE, Tail, failure_warnings, tail_of
 from muhat.exact.arguments import require_number
 from muhat.exact.normal import p_to_z, z_to_p
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import minimise_each
-from muhat.frequentist.batch import TOY_EFFORT
+from muhat.frequentist.calculators.batch import TOY_EFFORT
 from muhat.frequentist.records import Basis
+from muhat.toys.blocks import Job, Runner, block_size
+from muhat.toys.executors import require_toys
+from muhat.toys.mixture import Mixture
+from muhat.toys.sources import FREQUENTIST, Ensemble
+from muhat.toys.weighted import TIE, Tail, failure_warnings, tail_of
 
 MAX_SIGMAS = 8.0
 _LEAST_TAIL_TOYS = 25

@@ -16,18 +16,18 @@ from muhat.core.files import PathLike
 from muhat.core.levels import ONE_SIGMA
 from muhat.core.model import Effort, Model, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
-from muhat.ensembles.blocks import Job, Runner, block_size
-from muhat.ensembles.sources import FREQUENTIST
-from muhat.ensembles.weighted import WeightedToys, failure_warnings, plain
 from muhat.fitting.minimise import minimise_each
 from muhat.fitting.profile import restarting
-from muhat.frequentist.batch import TRIAL_TOYS, sufficient_effort
-from muhat.frequentist.chooser import choose, toys_asked_for
+from muhat.frequentist.calculators.batch import TRIAL_TOYS, sufficient_effort
+from muhat.frequentist.calculators.chooser import choose, toys_asked_for
+from muhat.frequentist.calculators.ties import ties_of
+from muhat.frequentist.calculators.validity import RIVAL_RISE, profile_covers
 from muhat.frequentist.profile_interval import free_profile, segments_below
 from muhat.frequentist.records import Basis
 from muhat.frequentist.surface import Plane, Ranges, Surface, pair_of, plane_for
-from muhat.frequentist.ties import ties_of
-from muhat.frequentist.validity import RIVAL_RISE, profile_covers
+from muhat.toys.blocks import Job, Runner, block_size
+from muhat.toys.sources import FREQUENTIST
+from muhat.toys.weighted import WeightedToys, failure_warnings, plain
 
 _DEFAULT_POINTS = {"profile": 41, "feldman-cousins": 21}
 MAX_POINTS = 301

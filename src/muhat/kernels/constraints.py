@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from muhat.core.arrays import Floats, Ints
-from muhat.kernels.jit import inner
-from muhat.kernels.metric import Metric
+from muhat.kernels.backend.jit import inner
+from muhat.kernels.minimiser.metric import Metric
 
 
 class Constraints(NamedTuple):

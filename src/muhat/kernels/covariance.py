@@ -4,8 +4,8 @@ import math
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.core.hessian import Hessian
-from muhat.kernels.jit import inner, kernel
-from muhat.kernels.lanes import LANES, store
+from muhat.kernels.backend.jit import inner, kernel
+from muhat.kernels.backend.simd import LANES, store
 from muhat.kernels.linear import add_multiple, add_product, cholesky, combination, copy, dot, fill
 
 # In a matrix scaled to a unit diagonal, a smaller pivot or eigenvalue counts as flat.

@@ -7,8 +7,8 @@ import math
 from typing import Any
 
 from muhat.core.arrays import Floats
-from muhat.kernels.jit import inner
-from muhat.kernels.lanes import LANES, load, spread, store, total
+from muhat.kernels.backend.jit import inner
+from muhat.kernels.backend.simd import LANES, load, spread, store, total
 
 ROWS_IN_CACHE = 64
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.core.model import Effort
-from muhat.kernels.jit import inner
+from muhat.kernels.backend.jit import inner
 from muhat.kernels.linear import fill
-from muhat.kernels.metric import Metric
+from muhat.kernels.minimiser.metric import Metric
 
 State = Any
 

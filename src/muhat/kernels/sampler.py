@@ -8,10 +8,10 @@ import math
 from typing import NamedTuple
 
 from muhat.core.arrays import Flags, Floats, Ints
-from muhat.kernels.jit import inner, kernel
+from muhat.kernels.backend.jit import inner, kernel
+from muhat.kernels.backend.records import Record
 from muhat.kernels.linear import add_multiple, copy, dot
-from muhat.kernels.metric import Factors, Metric, factorise, solve
-from muhat.kernels.pinned import Pinned
+from muhat.kernels.minimiser.metric import Factors, Metric, factorise, solve
 from muhat.kernels.primitives import State, evaluate, linearise, use_data
 
 # Trajectories feel walls as springs, and so bounce. Their ends are judged by the true density.
@@ -46,7 +46,7 @@ class Point(NamedTuple):
     curvature: Floats  # what the change of variables and the priors add to the Hessian's diagonal
 
 
-class Chain(Pinned):
+class Chain(Record):
     mass: Metric
     factors: Factors
     here: Point
@@ -56,7 +56,7 @@ class Chain(Pinned):
     tally: Floats
 
 
-class Averages(Pinned):
+class Averages(Record):
     """Sums over draws of the metric in u, from which warm-up makes the next mass matrix."""
 
     scratch: Metric

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from muhat.core.arrays import Floats, Ints
-from muhat.kernels.jit import inner
+from muhat.kernels.backend.jit import inner
 
 OPERATIONS = (
     *("number", "parameter", "+", "-", "*", "/", "pow", "<", "<=", "where"),

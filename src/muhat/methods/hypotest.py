@@ -9,9 +9,11 @@ from muhat.frequentist.records import HypothesisTest
 from muhat.methods.dispatch import run_method
 
 METHODS = {
-    "cls": "frequentist.toy_test.chosen_test",
-    **dict.fromkeys(("cls-asymptotic", "asymptotic"), "frequentist.asymptotic.asymptotic_test"),
-    **dict.fromkeys(("cls-toys", "toys"), "frequentist.toy_test.toy_test"),
+    "cls": "frequentist.hypotest.chosen_test",
+    **dict.fromkeys(
+        ("cls-asymptotic", "asymptotic"), "frequentist.calculators.asymptotic.asymptotic_test"
+    ),
+    **dict.fromkeys(("cls-toys", "toys"), "frequentist.hypotest.toy_test"),
 }
 
 

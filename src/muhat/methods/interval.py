@@ -11,10 +11,10 @@ from muhat.fitting.best import calibrated_for
 from muhat.methods.dispatch import run_method
 
 METHODS = {
-    "auto": "frequentist.unified.chosen_interval",
+    "auto": "frequentist.feldman_cousins.chosen_interval",
     "profile": "frequentist.profile_interval.profile_interval",
-    "feldman-cousins": "frequentist.unified.unified_interval",
-    "feldman-cousins-asymptotic": "frequentist.unified.asymptotic_unified_interval",
+    "feldman-cousins": "frequentist.feldman_cousins.unified_interval",
+    "feldman-cousins-asymptotic": "frequentist.feldman_cousins.asymptotic_unified_interval",
     "bayes": "bayes.interval.bayes_interval",
     "bayes-quadrature": "bayes.interval.quadrature_interval",
     "bayes-sampler": "bayes.interval.sampled_interval",

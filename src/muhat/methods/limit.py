@@ -12,7 +12,7 @@ from muhat.methods.dispatch import run_method
 METHODS = {
     "cls": "frequentist.limits.cls_limit",
     "cls-toys": "frequentist.limits.cls_toys",
-    "cls-asymptotic": "frequentist.asymptotic.asymptotic_limit",
+    "cls-asymptotic": "frequentist.calculators.asymptotic.asymptotic_limit",
     "clsb": "frequentist.limits.clsb_limit",
     "clsb-toys": "frequentist.limits.clsb_toys",
     "clsb-asymptotic": "frequentist.limits.clsb_asymptotic",

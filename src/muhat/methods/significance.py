@@ -10,7 +10,7 @@ from muhat.methods.dispatch import run_method
 
 METHODS = {
     "auto": "frequentist.discovery.calibrated_significance",
-    "asymptotic": "frequentist.asymptotic.asymptotic_significance",
+    "asymptotic": "frequentist.calculators.asymptotic.asymptotic_significance",
     "toys": "frequentist.discovery.toy_significance",
 }
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from muhat.fitting.curves import Band
     from muhat.fitting.fit import Fit
     from muhat.fitting.nested import Comparison
-    from muhat.models.terms.samples import Sample, SampleTerm
+    from muhat.model.parametric.samples import Sample, SampleTerm
 
 MAX_BINS = 2000
 _CURVE_POINTS = 400
@@ -35,8 +35,8 @@ _CURVE_POINTS = 400
 
 def draw_events(ax: Axes, term: "SampleTerm", x: Floats, bins: int | None, log: bool) -> None:
     """Bins of unequal width are scaled to the narrowest, so that one curve describes them all."""
-    from muhat.models.terms.mixture import MixtureTerm
-    from muhat.models.terms.samples import RULE, nodes_and_weights, subdivided
+    from muhat.model.parametric.mixture import MixtureTerm
+    from muhat.model.parametric.samples import RULE, nodes_and_weights, subdivided
 
     resize(ax, 6.8, 5.6)
     upper, lower = with_lower_panel(ax)
@@ -92,8 +92,8 @@ def _bin_count(sample: "Sample") -> int:
 def draw_squares(ax: Axes, fit: "Fit", part: int, log: bool) -> None:
     """Points with several coordinates are drawn in the order given."""
     from muhat.fitting.curves import CurveFit
-    from muhat.models.terms.least_squares import SquaresTerm
-    from muhat.models.terms.model import TermModel
+    from muhat.model.functions.least_squares import SquaresTerm
+    from muhat.model.model import TermModel
 
     assert isinstance(fit.model, TermModel)
     term, x = fit.model.terms[part], fit.values.vector[fit.model.places[part]]

@@ -15,7 +15,7 @@ from muhat.plot.style import panels, resize
 
 if TYPE_CHECKING:
     from muhat.fitting.fit import Fit
-    from muhat.models.terms.model import TermModel
+    from muhat.model.model import TermModel
     from muhat.studies.check import Check
     from muhat.studies.yields import Yields
 
@@ -64,8 +64,8 @@ def fitted_data(
     log: bool | None = None,
 ) -> None:
     """Stacks for a binned model, and curves for others. A joint model has a panel for each part."""
-    from muhat.models.binned.model import BinnedModel
-    from muhat.models.terms.model import TermModel
+    from muhat.model.model import TermModel
+    from muhat.model.templates.channels import BinnedModel
     from muhat.studies.yields import yields
 
     if isinstance(fit.model, BinnedModel):
@@ -82,7 +82,7 @@ def fitted_data(
 
 def _parts(model: "TermModel", part: int | None) -> list[int]:
     """The parts with data that can be drawn, which a user's own likelihood does not have."""
-    from muhat.models.terms.custom import CustomTerm
+    from muhat.model.functions.custom import CustomTerm
 
     parts = [i for i, term in enumerate(model.terms) if not isinstance(term, CustomTerm)]
     if part is not None and part not in parts:
@@ -101,8 +101,8 @@ def _draw_part(
     bins: int | None,
     log: bool | None,
 ) -> None:
-    from muhat.models.terms.joint import BinnedTerm
-    from muhat.models.terms.samples import SampleTerm
+    from muhat.model.joint import BinnedTerm
+    from muhat.model.parametric.samples import SampleTerm
     from muhat.studies.yields import yields
 
     term, x = model.terms[index], fit.values.vector[model.places[index]]

@@ -14,10 +14,10 @@ from muhat.plot.style import BLUE, guide, legend, line_colours, symbol
 
 if TYPE_CHECKING:
     from muhat.core.records import Interval
+    from muhat.frequentist.feldman_cousins import UnifiedInterval
     from muhat.frequentist.likelihood_scan import LikelihoodScan
     from muhat.frequentist.profile_interval import ProfileInterval
     from muhat.frequentist.regions import ConfidenceRegion
-    from muhat.frequentist.unified import UnifiedInterval
 
 RISE_LABEL = "−2 Δln L"
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from muhat.core.errors import InferenceError, InputError, missing_extra
 from muhat.core.records import Interval, Limit
 from muhat.core.result import number, percent
-from muhat.ensembles.executors import thread_count
 from muhat.methods.interval import interval
 from muhat.methods.limit import limit
-from muhat.models.binned.counting import CONSTRAINTS, counting
+from muhat.model.building.counting import CONSTRAINTS, counting
 from muhat.report.entries import EXAMPLE, MEASURED, Entries, read_entries
 from muhat.report.pages import image_of, render
+from muhat.toys.executors import thread_count
 
 if TYPE_CHECKING:
     from flask import Flask

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from muhat.core.errors import InputError
-from muhat.models.binned.counting import counting
+from muhat.model.building.counting import counting
 
 # The example of the D0 experiment's calculator.
 EXAMPLE = {

@@ -15,7 +15,7 @@ from muhat.frequentist.likelihood_scan import likelihood_scan
 from muhat.methods.interval import interval
 from muhat.methods.limit import limit
 from muhat.methods.significance import significance
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 from muhat.plot.style import measurement
 from muhat.report.pages import Image, image_of
 from muhat.studies.check import check

@@ -11,13 +11,13 @@ from muhat.core.errors import InputError, require_choice, require_level, require
 from muhat.core.files import PathLike, write_text
 from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table
-from muhat.ensembles.executors import require_count
-from muhat.ensembles.seeds import chosen_seed
 from muhat.methods.limit import METHODS
-from muhat.models.binned.usage import listed
+from muhat.model.usage import listed
 from muhat.report.exporting import require_folder
 from muhat.report.pages import render
 from muhat.report.sections import SECTIONS, Request, Section
+from muhat.toys.executors import require_count
+from muhat.toys.seeds import chosen_seed
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -11,8 +11,8 @@ from muhat.core.errors import located
 from muhat.core.model import Model, Region
 from muhat.fitting.minimise import Minimum
 from muhat.fitting.profile import Profile, restarting
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.usage import Names, matching, per_bin_names
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import Names, matching, per_bin_names
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number
-from muhat.ensembles.executors import require_count
 from muhat.fitting.best import poi_index
 from muhat.fitting.fit import fit
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.usage import description_of
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import description_of
+from muhat.toys.executors import require_count
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from muhat.core.errors import InputError
 from muhat.core.model import Model
 from muhat.core.parameters import Parameter
 from muhat.core.result import UNEXPORTED, Result, Table, number
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.usage import all_samples
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import all_samples
 from muhat.studies.suspects import FEW_EVENTS, Finding, Inspection, floored_bins, multipliers
 
 # Each kind of finding, in the order shown, with its heading and why it matters.

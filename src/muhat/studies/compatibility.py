@@ -15,23 +15,23 @@ from muhat.core.errors import InferenceError, InputError, located
 from muhat.core.files import PathLike
 from muhat.core.model import Model, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
-from muhat.ensembles.blocks import Job, Runner, block_size
-from muhat.ensembles.sources import FREQUENTIST
-from muhat.ensembles.weighted import tail_of
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import Minimum, minimise_each
-from muhat.frequentist.batch import TOY_EFFORT
+from muhat.frequentist.calculators.batch import TOY_EFFORT
 from muhat.frequentist.records import Basis
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.usage import (
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import (
     Names,
     description_of,
     matching,
     scaling_names,
     with_new_names,
 )
-from muhat.models.binned.validate import require_distinct
+from muhat.model.validate import require_distinct
 from muhat.studies.breakdown import is_strength, profile_errors
+from muhat.toys.blocks import Job, Runner, block_size
+from muhat.toys.sources import FREQUENTIST
+from muhat.toys.weighted import tail_of
 
 _LEAST_MEAN = 10.0  # with fewer events in a bin that holds signal, χ² is not trusted
 _DEFAULT_TOYS = 1000

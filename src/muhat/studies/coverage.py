@@ -18,11 +18,11 @@ from muhat.core.files import PathLike
 from muhat.core.levels import ONE_SIGMA
 from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
-from muhat.ensembles.blocks import Job, Runner
-from muhat.ensembles.sources import FREQUENTIST, Ensemble
 from muhat.methods import interval, limit
 from muhat.studies.injection import Injection
 from muhat.studies.repeats import options_digest, with_data
+from muhat.toys.blocks import Job, Runner
+from muhat.toys.sources import FREQUENTIST, Ensemble
 
 _VERBS: dict[str, tuple[Callable[..., Any], dict[str, str], float]] = {
     "interval": (interval.interval, interval.METHODS, ONE_SIGMA),

@@ -13,14 +13,14 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
 from muhat.core.files import PathLike
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
-from muhat.ensembles.blocks import Job, Runner, block_size
-from muhat.ensembles.sources import FREQUENTIST
-from muhat.ensembles.store import origin_of
-from muhat.ensembles.weighted import TIE, tail_of
 from muhat.frequentist.records import Basis, Significance
 from muhat.methods.significance import significance
 from muhat.studies.scan import with_hypotheses
 from muhat.studies.shared_toys import SharedToys
+from muhat.toys.blocks import Job, Runner, block_size
+from muhat.toys.sources import FREQUENTIST
+from muhat.toys.store import origin_of
+from muhat.toys.weighted import TIE, tail_of
 
 METHODS = ("auto", "toys", "upcrossings")
 _ENOUGH = 25  # toys beyond the observed excess, for their count to be the better estimate

@@ -9,7 +9,7 @@ from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.problem import NamedPriors, pose
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.model import Model
-from muhat.ensembles.seeds import chosen_seed
+from muhat.toys.seeds import chosen_seed
 
 
 def log_bayes_factor(

@@ -21,10 +21,10 @@ from muhat.formats.json_text import read_json
 from muhat.formats.load import binned_model, load
 from muhat.formats.patches import Patchset
 from muhat.formats.pyhf_json import Background
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.morphing import morph
-from muhat.models.binned.usage import Names, matching
-from muhat.models.binned.validate import require_distinct
+from muhat.model.building.morphing import morph
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import Names, matching
+from muhat.model.validate import require_distinct
 
 MAX_POINTS = 100_000
 Coordinates = tuple[Any, ...]

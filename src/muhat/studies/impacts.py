@@ -13,13 +13,13 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
 from muhat.core.model import Effort, Minima, Model, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, rounded
-from muhat.ensembles.executors import require_count, thread_count
 from muhat.fitting.best import BestFit, best_fit, poi_index
 from muhat.fitting.errors import checked_errors
 from muhat.fitting.minimise import THOROUGH, minimise_each
-from muhat.models.binned.usage import Names
+from muhat.model.usage import Names
 from muhat.studies.breakdown import GroupImpact, breakdown, is_strength, profile_errors
 from muhat.studies.compatibility import Compatibility, compatibility
+from muhat.toys.executors import require_count, thread_count
 
 ERROR_KINDS = ("hessian", "profile")
 MAX_CORRELATED = 2000

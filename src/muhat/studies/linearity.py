@@ -20,13 +20,13 @@ from muhat.core.levels import ONE_SIGMA
 from muhat.core.model import Model, Region
 from muhat.core.records import BAND, BAND_HEADER, band_cells
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
-from muhat.ensembles.blocks import Job, Runner, block_size
-from muhat.ensembles.sources import FREQUENTIST, PRIOR_PREDICTIVE, Ensemble
-from muhat.ensembles.weighted import require_few_failures
 from muhat.fitting.minimise import minimise
 from muhat.studies.batch_errors import profile_intervals
 from muhat.studies.estimate_belt import acceptance, inverted
 from muhat.studies.injection import Injection
+from muhat.toys.blocks import Job, Runner, block_size
+from muhat.toys.sources import FREQUENTIST, PRIOR_PREDICTIVE, Ensemble
+from muhat.toys.weighted import require_few_failures
 
 METHODS = ("fit", "bayes")
 _DEFAULT_VALUES, _LEAST_TOYS = 11, 20

@@ -12,7 +12,7 @@ from muhat.bayes.prior_forms import prior_for
 from muhat.core.arrays import Floats
 from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 
 
 def with_data(model: Model, data: Floats) -> Model:

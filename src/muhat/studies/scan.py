@@ -17,17 +17,17 @@ from threadpoolctl import threadpool_limits
 
 from muhat.core.errors import InferenceError, InputError, require_choice, require_level
 from muhat.core.files import PathLike
-from muhat.ensembles.executors import Parcel, thread_count
-from muhat.ensembles.progress import Progress
-from muhat.ensembles.seeds import chosen_seed
-from muhat.ensembles.store import Origin, Store
 from muhat.methods.hypotest import METHODS as TEST_METHODS
 from muhat.methods.limit import METHODS as LIMIT_METHODS
-from muhat.models.binned.usage import Names, listed
+from muhat.model.usage import Names, listed
 from muhat.studies.exclusion import cls_margins, exclusion, limit_margins, spans_a_plane
 from muhat.studies.hypotheses import Hypotheses, hypotheses
 from muhat.studies.scan_point import VERBS, Recipe, ScanPoint, unpacked
 from muhat.studies.scan_result import TEST, Scan
+from muhat.toys.executors import Parcel, thread_count
+from muhat.toys.progress import Progress
+from muhat.toys.seeds import chosen_seed
+from muhat.toys.store import Origin, Store
 
 _SHOWN_POINTS = 4
 

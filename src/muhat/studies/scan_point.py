@@ -13,7 +13,6 @@ from muhat.core.errors import InferenceError, InputError
 from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED
 from muhat.core.version import __version__
-from muhat.ensembles.store import Origin, origin_of
 from muhat.methods.hypotest import METHODS as TEST_METHODS
 from muhat.methods.hypotest import hypotest
 from muhat.methods.limit import limit
@@ -22,6 +21,7 @@ from muhat.studies.candidates import candidates
 from muhat.studies.evidence import log_bayes_factor
 from muhat.studies.hypotheses import Hypothesis, data_digest
 from muhat.studies.repeats import options_digest
+from muhat.toys.store import Origin, origin_of
 
 VERBS: dict[str, Callable[..., Any]] = {
     "limit": limit,

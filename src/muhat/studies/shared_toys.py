@@ -10,10 +10,10 @@ from muhat.core.arrays import Floats, Ints
 from muhat.core.errors import InferenceError, InputError, located
 from muhat.core.model import Model
 from muhat.core.parameters import Gaussian
-from muhat.frequentist.asymptotic import Asymptotics, tested
-from muhat.frequentist.batch import statistic_values
+from muhat.frequentist.calculators.asymptotic import Asymptotics, tested
+from muhat.frequentist.calculators.batch import statistic_values
 from muhat.frequentist.statistics import Q0
-from muhat.models.binned.model import BinnedModel
+from muhat.model.templates.channels import BinnedModel
 from muhat.studies.hypotheses import Hypotheses, data_digest
 
 

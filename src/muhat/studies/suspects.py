@@ -11,7 +11,7 @@ from muhat.core.arrays import Flags, Floats
 from muhat.core.formula import names_in
 from muhat.core.parameters import Definitions, Poisson, components
 from muhat.core.result import number
-from muhat.models.binned.description import Channel, Sample
+from muhat.model.description import Channel, Sample
 
 ROUNDING = 1e-3  # a smaller relative change counts as none
 ONE_SIDED = 0.01  # the weaker side's share of the stronger

@@ -11,8 +11,8 @@ from muhat.core.model import Model
 from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.fitting.fit import Fit, fit
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.usage import description_of, scaling_names
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import description_of, scaling_names
 
 MAX_ENTRIES = 200_000_000
 _STEP = 1e-3  # of a derivative, in errors

@@ -8,9 +8,9 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
-from muhat.kernels.kalman import Fits, Scratch, Setup, fit_each
 from muhat.tracks.constants import PION_MASS
 from muhat.tracks.detector import Detector, require_size, spread
+from muhat.tracks.kernels.kalman import Fits, Scratch, Setup, fit_each
 from muhat.tracks.records import Tracks
 
 

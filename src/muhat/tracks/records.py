@@ -8,8 +8,8 @@ from scipy.special import chdtrc
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.core.result import UNEXPORTED, Result, Table, number, plain, with_error
-from muhat.kernels.kalman import fly
 from muhat.tracks.detector import Detector
+from muhat.tracks.kernels.kalman import fly
 
 _SHOWN_TRACKS = 10
 

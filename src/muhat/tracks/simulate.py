@@ -8,11 +8,11 @@ import numpy as np
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError
 from muhat.core.result import UNEXPORTED, Result, Table
-from muhat.ensembles.executors import require_count
-from muhat.ensembles.seeds import chosen_seed, generator_for
-from muhat.kernels.kalman import angle_variance, fly
+from muhat.toys.executors import require_count
+from muhat.toys.seeds import chosen_seed, generator_for
 from muhat.tracks.constants import PION_MASS
 from muhat.tracks.detector import Detector, require_size, spread
+from muhat.tracks.kernels.kalman import angle_variance, fly
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

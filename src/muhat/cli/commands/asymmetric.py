@@ -19,7 +19,7 @@ def prior(
     ] = None,
 ) -> Shown:
     """Show the prior that each interpolation implies."""
-    from muhat.models.binned.description import SCHEMES
+    from muhat.model.description import SCHEMES
 
     return compare(scheme or SCHEMES, lambda method: muhat.asymmetric_prior(value, scheme=method))
 

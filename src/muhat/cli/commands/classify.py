@@ -47,8 +47,8 @@ def classify(
 ) -> Shown:
     """Train and check a classifier, and bin its scores."""
     from muhat.classify.analysis import analysis
-    from muhat.ensembles.seeds import chosen_seed
     from muhat.formats.column_output import require_output, write_columns
+    from muhat.toys.seeds import chosen_seed
 
     chosen = [*(method or []), *(["scores"] if scores else [])] or ["bdt"]
     weights, samples = _sides(varied_weight), _sides(varied_sample)

@@ -113,8 +113,8 @@ def morph(
     literal: Literal = False,
 ) -> Shown:
     """Save the model at a mass between simulated ones."""
-    from muhat.models.binned.templates import as_numbers
-    from muhat.models.binned.validate import require_distinct
+    from muhat.model.building.histograms import as_numbers
+    from muhat.model.validate import require_distinct
 
     texts, paths = zip(*pairs(models, "MASS=MODEL").items(), strict=True)
     masses = as_numbers("The masses", texts).tolist()

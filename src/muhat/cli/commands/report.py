@@ -32,7 +32,7 @@ def report(
     workers: options.Workers = None,
 ) -> Shown:
     """Write the checks, results and plots as one HTML page."""
-    from muhat.ensembles.seeds import chosen_seed
+    from muhat.toys.seeds import chosen_seed
 
     seed = chosen_seed(seed)
     return muhat.write_report(

@@ -12,18 +12,18 @@ from muhat.formats.datacard.card import BinStatistics
 from muhat.formats.datacard.kinds import UNIT_GAUSSIAN
 from muhat.formats.datacard.parameters import CardParameters
 from muhat.formats.datacard.samples import floored_nominal
-from muhat.models.binned.description import BinFactor, Channel, Pool, Rate, Sample, Shape
-from muhat.models.binned.validate import MAX_YIELD
+from muhat.model.description import BarlowBeeston, BinFactor, Channel, HistoSys, NormSys, Sample
+from muhat.model.validate import MAX_YIELD
 
 
 def _starting_factor(sample: Sample, parameters: CardParameters) -> float:
     """What multiplies a sample's template at the start, where every lnN and shape is at rest."""
     factor = math.prod(map(parameters.start, sample.factors))
     factor *= math.prod(map(parameters.formula_at_start, sample.formulas))
-    effects: list[Rate | Shape] = [*sample.rates, *sample.shapes]
+    effects: list[NormSys | HistoSys] = [*sample.rates, *sample.shapes]
     for effect in effects:
         if start := parameters.start(effect.parameter):
-            if not (isinstance(effect, Rate) and effect.scheme == "linear"):
+            if not (isinstance(effect, NormSys) and effect.scheme == "linear"):
                 raise InputError(
                     f"autoMCStats needs {effect.parameter!r} to start at 0, but its param line "
                     f"starts it at {start:g}."
@@ -51,7 +51,7 @@ def with_bin_statistics(
         uncertain = np.flatnonzero(errors[:, b] > 0).tolist()
         if _events(totals[b], total_errors[b]) > settings.threshold:
             parameters.add(name, UNIT_GAUSSIAN)
-            pools.append(Pool(name, b, tuple(samples[i].name for i in uncertain)))
+            pools.append(BarlowBeeston(name, b, tuple(samples[i].name for i in uncertain)))
             continue
         for i in uncertain:
             own = f"{name}_{samples[i].name}"
@@ -61,7 +61,7 @@ def with_bin_statistics(
                 factors[i].append(BinFactor(own, (b,)))
             else:
                 parameters.add(own, UNIT_GAUSSIAN)
-                pools.append(Pool(own, b, (samples[i].name,)))
+                pools.append(BarlowBeeston(own, b, (samples[i].name,)))
     paired = zip(samples, factors, strict=True)
     samples = tuple(replace(sample, bin_factors=tuple(own)) for sample, own in paired)
     return replace(channel, samples=samples, pools=tuple(pools))

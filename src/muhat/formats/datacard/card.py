@@ -9,7 +9,7 @@ from muhat.core.errors import InputError
 from muhat.core.parameters import Parameter
 from muhat.formats.root_formulas import Function
 from muhat.formats.tokens import is_number, number
-from muhat.models.binned.size import Tally
+from muhat.model.size import Tally
 
 FROM_HISTOGRAM = -1.0  # as a rate or an observation
 

@@ -23,9 +23,9 @@ from muhat.formats.datacard.samples import (
 from muhat.formats.datacard.templates import Templates, integral
 from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import Histogram, RootFiles
-from muhat.models.binned.description import Channel, Description, Sample
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.validate import require_bins
+from muhat.model.description import Channel, Description, Sample
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.validate import require_bins
 
 DATA = "data_obs"
 

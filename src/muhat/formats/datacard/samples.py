@@ -18,8 +18,8 @@ from muhat.formats.datacard.card import (
 )
 from muhat.formats.datacard.templates import Templates, integral
 from muhat.formats.root_files import Histogram
-from muhat.models.binned.description import Rate, Sample, Shape
-from muhat.models.binned.validate import MAX_YIELD, require_bins
+from muhat.model.description import HistoSys, NormSys, Sample
+from muhat.model.validate import MAX_YIELD, require_bins
 
 FLOOR = 1e-9
 
@@ -28,7 +28,7 @@ FLOOR = 1e-9
 class Effects:
     """What acts on one column, sorted by the way it acts."""
 
-    rates: list[Rate] = field(default_factory=list)
+    rates: list[NormSys] = field(default_factory=list)
     factors: list[str] = field(default_factory=list)
     shapes: list[tuple[Row, Entry, str]] = field(default_factory=list)  # with the templates' name
     sideband: tuple[Row, float] | None = None  # gmN, with its α
@@ -56,11 +56,11 @@ def effects_by_column(rows: list[Row], card: Card) -> list[Effects]:
     return effects
 
 
-def _rate(row: Row, entry: Entry) -> Rate:
+def _rate(row: Row, entry: Entry) -> NormSys:
     down, up = both_sides(entry)
     if row.kind in ("trG", "unif"):
-        return Rate(row.name, 1 - up, 1 + up, "linear")
-    return Rate(row.name, down, up, "combine")
+        return NormSys(row.name, 1 - up, 1 + up, "linear")
+    return NormSys(row.name, down, up, "combine")
 
 
 def counted_sample(column: Column, effects: Effects) -> Sample:
@@ -202,8 +202,8 @@ def _with_shapes(
                 ratios = [_ratio(integral(side, scale), nominal_integral, name) for side in sides]
                 if max(abs(ratio - 1) for ratio in ratios) >= 1e-3:
                     low, high = (_power(ratio, strength) for ratio in ratios)
-                    rates.append(Rate(row.name, low, high, "combine"))
-        shapes.append(Shape(row.name, down, up, "combine", strength, smooth))
+                    rates.append(NormSys(row.name, low, high, "combine"))
+        shapes.append(HistoSys(row.name, down, up, "combine", strength, smooth))
     sample = replace(sample, rates=tuple(rates), shapes=tuple(shapes))
     if True in logarithmic:
         floor = 0.0 if sample.renormalised else sample.floor

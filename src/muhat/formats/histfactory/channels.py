@@ -16,9 +16,9 @@ from muhat.formats.histfactory.elements import flag, place, quantity, text
 from muhat.formats.histfactory.interpolation import rate_formula, reaches_zero
 from muhat.formats.histfactory.measurement import LUMI, Measurement, factor
 from muhat.formats.root_files import Histogram, RootFiles
-from muhat.models.binned.axes import common_edges
-from muhat.models.binned.description import BinFactor, Channel, Rate, Sample, Shape
-from muhat.models.binned.validate import require_bins, require_distinct
+from muhat.model.building.axes import common_edges
+from muhat.model.description import BinFactor, Channel, HistoSys, NormSys, Sample
+from muhat.model.validate import require_bins, require_distinct
 
 
 class Source(NamedTuple):
@@ -169,8 +169,8 @@ class _Parts:
     lost_variances: bool
     factors: list[str] = field(default_factory=list)
     formulas: list[str] = field(default_factory=list)
-    rates: list[Rate] = field(default_factory=list)
-    shapes: list[Shape] = field(default_factory=list)
+    rates: list[NormSys] = field(default_factory=list)
+    shapes: list[HistoSys] = field(default_factory=list)
     bin_factors: list[BinFactor] = field(default_factory=list)
 
     def bins(self, element: Element) -> Floats:
@@ -211,7 +211,7 @@ def _overall_sys(parts: _Parts, element: Element) -> None:
     elif (alpha := measurement.transformed_alpha(name)) or reaches_zero(low, high):
         parts.formulas.append(rate_formula(alpha or quoted(measurement.alpha(name)), low, high))
     else:
-        parts.rates.append(Rate(measurement.alpha(name), low, high))
+        parts.rates.append(NormSys(measurement.alpha(name), low, high))
 
 
 def _histo_sys(parts: _Parts, element: Element) -> None:
@@ -224,7 +224,7 @@ def _histo_sys(parts: _Parts, element: Element) -> None:
             )
     sides = (parts.source.histogram(element, side) for side in ("Low", "High"))
     down, up = (_yields(side, parts.first, measurement) for side in sides)
-    parts.shapes.append(Shape(measurement.alpha(name), down, up))
+    parts.shapes.append(HistoSys(measurement.alpha(name), down, up))
 
 
 def _stat_error(parts: _Parts, element: Element) -> None:

@@ -9,8 +9,8 @@ from muhat.core.parameters import Gaussian, Parameter, Poisson, components, lift
 from muhat.formats.histfactory.elements import names, place, quantity, text
 from muhat.formats.histfactory.functions import read_functions
 from muhat.formats.root_formulas import Functions
-from muhat.models.binned.sharing import Definition
-from muhat.models.binned.size import Tally
+from muhat.model.sharing import Definition
+from muhat.model.size import Tally
 
 LUMI = "Lumi"
 MAX_GAMMA_COUNT = 10.0  # the end of ROOT's range for the auxiliary count of a Gamma constraint

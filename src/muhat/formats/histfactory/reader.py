@@ -12,11 +12,11 @@ from muhat.formats.histfactory.measurement import LUMI, Measurement
 from muhat.formats.histfactory.param_settings import apply_settings
 from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import RootFiles, locate
-from muhat.models.binned.conventions import without_scan_range
-from muhat.models.binned.description import Description
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.usage import used_names
-from muhat.models.binned.validate import require_distinct
+from muhat.model.conventions import without_scan_range
+from muhat.model.description import Description
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import used_names
+from muhat.model.validate import require_distinct
 
 
 def read(path: PathLike, *, measurement: str | None = None, literal: bool = False) -> BinnedModel:

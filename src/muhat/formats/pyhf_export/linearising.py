@@ -9,10 +9,10 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.parameters import Gaussian, Parameter, Parameters, Poisson
 from muhat.formats.pyhf_export.rewriting import Changes, rebased, unused_name
-from muhat.models.binned.description import Channel, Description, Sample, Shape
-from muhat.models.binned.model import BinnedModel
-from muhat.models.binned.uncertainties import UNIT_PARAMETERS
-from muhat.models.binned.usage import centre
+from muhat.model.building.uncertainties import UNIT_PARAMETERS
+from muhat.model.description import Channel, Description, HistoSys, Sample
+from muhat.model.templates.channels import BinnedModel
+from muhat.model.usage import centre
 
 
 def linearised(description: Description, foreign: set[str], changes: Changes) -> Description:
@@ -23,7 +23,7 @@ def linearised(description: Description, foreign: set[str], changes: Changes) ->
     middle = np.array([centre(parameter) for parameter in layout.flat])
     parameters = {n: d for n, d in description.parameters.items() if n not in foreign}
     nominal = probe.at(middle)
-    added: dict[tuple[str, str], list[Shape]] = {place: [] for place in nominal}
+    added: dict[tuple[str, str], list[HistoSys]] = {place: [] for place in nominal}
     for label, below, above in _directions(layout, description):
         changes["A formula, constraint or correlation becomes a histosys, matched at ±1σ"].append(
             label
@@ -34,7 +34,7 @@ def linearised(description: Description, foreign: set[str], changes: Changes) ->
         for place, pair in nominal.items():
             base, down, up = (np.multiply(*found) for found in (pair, lows[place], highs[place]))
             if (down != base).any() or (up != base).any():
-                added[place].append(Shape(name, down, up))
+                added[place].append(HistoSys(name, down, up))
 
     def change(channel: Channel, sample: Sample) -> Sample:
         place = channel.name, sample.name

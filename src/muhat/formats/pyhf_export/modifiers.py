@@ -9,8 +9,8 @@ from muhat.core.arrays import Floats
 from muhat.core.formula import names_in
 from muhat.core.parameters import Definitions, Gaussian, Parameter, Poisson, components
 from muhat.formats.pyhf_export.rewriting import Changes
-from muhat.models.binned.description import BinFactor, Description, Rate, Sample, Shape
-from muhat.models.binned.usage import all_samples, interpolated_names, per_bin_names
+from muhat.model.description import BinFactor, Description, HistoSys, NormSys, Sample
+from muhat.model.usage import all_samples, interpolated_names, per_bin_names
 
 Modifier = dict[str, Any]
 
@@ -140,14 +140,14 @@ def modifier(name: str, kind: str, data: Any = None) -> Modifier:
     return {"name": name, "type": kind, "data": data}
 
 
-def _is_straight(rate: Rate, parameter: Parameter) -> bool:
+def _is_straight(rate: NormSys, parameter: Parameter) -> bool:
     """Whether the factor is one line over the whole range, never held up by its floor at zero."""
     symmetric = rate.scheme in ("linear", "quadratic") and abs(rate.down + rate.up - 2) < 1e-14
     ends = (parameter.lower, parameter.upper, parameter.start)
     return symmetric and not any(1 + end * (rate.up - 1) < -1e-12 for end in ends)
 
 
-def _shifts(shape: Shape, nominal: Floats, changes: Changes) -> Floats:
+def _shifts(shape: HistoSys, nominal: Floats, changes: Changes) -> Floats:
     shifts = np.array([shape.down, shape.up]) - nominal
     rounding = 1e-14 * np.abs([shape.down, shape.up]).max(axis=0)
     straight = shape.scheme != "bridge" and (np.abs(shifts.sum(axis=0)) <= rounding).all()

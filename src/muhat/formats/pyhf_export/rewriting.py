@@ -10,10 +10,10 @@ import numpy as np
 
 from muhat.core.formula import parse
 from muhat.core.parameters import Parameter, Uniform, components
-from muhat.models.binned.description import BinFactor, Channel, Description, Rate, Sample, Shape
-from muhat.models.binned.simulation import summed_errors
-from muhat.models.binned.uncertainties import bin_parameters
-from muhat.models.binned.usage import all_samples, per_bin_names, scaling_names, with_samples
+from muhat.model.building.simulation import summed_errors
+from muhat.model.building.uncertainties import bin_parameters
+from muhat.model.description import BinFactor, Channel, Description, HistoSys, NormSys, Sample
+from muhat.model.usage import all_samples, per_bin_names, scaling_names, with_samples
 
 # Each kind of change to the likelihood, with the names that it concerns.
 Changes = defaultdict[str, list[str]]
@@ -79,7 +79,7 @@ def with_additive_templates(description: Description, changes: Changes) -> Descr
     return with_samples(description, change)
 
 
-def _with_total(shape: Shape, total: float) -> Shape:
+def _with_total(shape: HistoSys, total: float) -> HistoSys:
     down, up = (side * (total / side.sum()) if side.sum() > 0 else side for side in shape[1:3])
     return shape._replace(down=down, up=up)
 
@@ -141,7 +141,7 @@ def without_uniform_rates(description: Description, changes: Changes) -> Descrip
 
 
 def _uniform_ends(description: Description) -> Iterator[tuple[str, tuple[float, float]]]:
-    rates: dict[str, set[Rate]] = defaultdict(set)
+    rates: dict[str, set[NormSys]] = defaultdict(set)
     elsewhere = {*per_bin_names(description.channels), *description.pois}
     for sample in all_samples(description.channels):
         elsewhere |= scaling_names(sample) | {shape.parameter for shape in sample.shapes}

@@ -25,9 +25,9 @@ from muhat.formats.pyhf_export.modifiers import (
 )
 from muhat.formats.pyhf_json import FACTOR, GAMMA, UNIT_GAUSSIAN
 from muhat.formats.saved import write_json
-from muhat.models.binned.conventions import floored_samples
-from muhat.models.binned.description import Description
-from muhat.models.binned.usage import all_samples, description_of, used_names, with_samples
+from muhat.model.conventions import floored_samples
+from muhat.model.description import Description
+from muhat.model.usage import all_samples, description_of, used_names, with_samples
 
 # JSON has no infinity. An open end becomes this many times the parameter's size.
 OPEN_BOUND = 1000.0

@@ -1,0 +1,1 @@
+"""The ways to a statistic's distribution: formulas, saddle points, sums and toys."""

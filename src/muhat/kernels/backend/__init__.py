@@ -1,0 +1,1 @@
+"""All that touches Numba itself: options, the cache, records and SIMD."""

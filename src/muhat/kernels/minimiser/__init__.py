@@ -1,0 +1,1 @@
+"""The descent and the search for other minima, for any model."""

@@ -1,0 +1,1 @@
+"""Models from the arrays, histograms and options that users give."""

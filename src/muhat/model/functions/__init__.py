@@ -1,0 +1,1 @@
+"""Least squares and custom likelihoods, and the care that users' functions need."""

@@ -1,0 +1,219 @@
+"""A model with users' functions, which may be noisy, badly scaled or out of a float's range."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from muhat.core.arrays import Flags, Floats
+from muhat.core.errors import InferenceError
+from muhat.core.model import Effort, Minima, Region
+from muhat.kernels.constraints import add_constraints
+from muhat.model.functions.axis_descent import descend_along_axes
+from muhat.model.functions.calling import FunctionTerm
+from muhat.model.functions.principal_axes import Axes, principal_axes
+from muhat.model.model import TermModel
+
+# A descent along the parameters is finished along the axes if the curvature, scaled to a unit
+# diagonal, has a smaller pivot than this,
+_COLLINEAR = 1e-8
+_HUGE_VALUE = 1e8  # or if −ln L is so large that differences need coarse steps,
+_HUGE_PARAMETER = 1e40  # or if a parameter is so large that its curvature may count as none.
+_MAX_PARAMETERS = 60  # The axes cost the square of this in calls.
+_MOST_NOISE = 0.02  # in −ln L. This moves an interval's end by 2% of an error.
+_ROUGH = 1e-3
+# A parameter is idle if doubling it changes −ln L by less than this.
+_IDLE, _MAX_IDLE = 1e-6, 3
+_UNITS = 10.0 ** np.array([-3, 3, -6, 6, -9, 9, -12, 12, -15, 15])
+
+
+class FunctionModel(TermModel):
+    """Where differences along the parameters fail, a descent is finished along principal axes."""
+
+    @staticmethod
+    def of(model: TermModel) -> "FunctionModel":
+        if isinstance(model, FunctionModel):
+            return model
+        return FunctionModel(*model._recipe(), model._calibration)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FunctionModel, super().__reduce__()[1]
+
+    def calibrated(self, index: int) -> "FunctionModel":
+        return FunctionModel.of(super().calibrated(index))
+
+    @property
+    def noisy(self) -> bool:
+        return any(isinstance(term, FunctionTerm) and term.noisy for term in self.terms)
+
+    def _nll(self, data: Floats, bounds: Floats) -> Callable[[Floats], float]:
+        """−ln L without its gradient. The functions are not called out of bounds."""
+        constraints = self.state().frame.constraints._replace(auxiliary=data)
+        parts = list(self.split(data))
+
+        def nll(x: Floats) -> float:
+            if not ((x >= bounds[0]) & (x <= bounds[1])).all():
+                return math.inf
+            value = add_constraints(constraints, x, np.zeros(len(x)))
+            value += sum(term.strength * term.value(x[places], own) for term, places, own in parts)
+            return self._scale * value if abs(value) < math.inf else math.inf
+
+        return nll
+
+    def principal_axes(self, x: Floats, data: Floats, varied: Flags) -> tuple[Floats, float]:
+        with np.errstate(all="ignore"):
+            nll = self._nll(data, _including(self.region().bounds, x))
+            axes = principal_axes(nll, x, varied, np.zeros(len(x), dtype=bool))
+        self._require_resolved(nll, x, axes)
+        return axes.basis, axes.noise
+
+    def descend(self, starts: Floats, datasets: Floats, region: Region, effort: Effort) -> Minima:
+        whole = not (~region.free & ~self.parameters.fixed).any()
+        # Along collinear parameters a descent would crawl, and the axes take over anyway.
+        rough = not (whole and len(starts) == 1) and self._starts_collinear
+        first = effort._replace(tolerance=max(effort.tolerance, _ROUGH)) if rough else effort
+        minima = super().descend(starts, datasets, region, first)
+        curvature = self.state().frame.curvature.copy()  # the last that the descents used
+        if effort.restarts and effort.margin >= 0 and len(starts) == 1:
+            self._leave_plateau(minima, starts[0], datasets, region, effort, curvature)
+        if rough or self.noisy or self._is_collinear(curvature):
+            doubted = np.ones(len(starts), dtype=bool)
+        else:
+            huge = np.abs(minima.points).max(axis=1) > _HUGE_PARAMETER
+            doubted = huge | ~minima.converged | (np.abs(minima.values) > _HUGE_VALUE)
+        for row in doubted.nonzero()[0].tolist() if len(curvature) <= _MAX_PARAMETERS else ():
+            if minima.values[row] < math.inf:
+                self._finish(minima, row, datasets[row], region, effort, whole)
+        return minima
+
+    @cached_property
+    def _starts_collinear(self) -> bool:
+        if not self.is_least_squares or len(self.parameters) > _MAX_PARAMETERS:
+            return False
+        with np.errstate(all="ignore"):
+            start, body = self.parameters.start, self.data[len(self.parameters) :]
+            return self._is_collinear(self.evaluate_terms(start, body, 0.0).curvature())
+
+    @cached_property
+    def _unconstrained(self) -> Flags:
+        return np.isnan(self.parameters.widths) & ~self.parameters.fixed
+
+    def _is_collinear(self, curvature: Floats) -> bool:
+        loose = self._unconstrained & (curvature.diagonal() > 0)
+        block = curvature if loose.all() else curvature[np.ix_(loose, loose)]
+        try:
+            pivots = np.linalg.cholesky(block).diagonal() ** 2
+        except np.linalg.LinAlgError:
+            return True
+        return not (pivots > _COLLINEAR * block.diagonal()).all()
+
+    def _leave_plateau(
+        self,
+        minima: Minima,
+        start: Floats,
+        datasets: Floats,
+        region: Region,
+        effort: Effort,
+        curvature: Floats,
+    ) -> None:
+        """A parameter without an effect may have started in the wrong units. Try other ones."""
+        x = minima.points[0]
+        idle = curvature.diagonal() * np.minimum(x * x, start * start) < _IDLE
+        idle &= self._unconstrained & region.free & (start != 0)
+        # A yield at its bound leaves its peak's parameters idle in any units.
+        if not idle.any() or (region.free & (x == region.bounds).any(axis=0)).any():
+            return
+        nll, doubled = self._nll(datasets[0], _including(region.bounds, x)), x + np.diag(x)
+        with np.errstate(all="ignore"):
+            flat = [
+                k for k in np.flatnonzero(idle) if x[k] and abs(nll(doubled[k]) - nll(x)) < _IDLE
+            ]
+        for k, factor in product(flat[:_MAX_IDLE], _UNITS):
+            moved = start.copy()
+            moved[k] *= factor
+            with suppress(ArithmeticError, ValueError):
+                rival = super().descend(moved[None], datasets, region, effort._replace(restarts=0))
+                if rival.converged[0] and rival.values[0] < minima.values[0] - 1:
+                    minima.adopt(0, rival, 0)
+
+    def _finish(
+        self, minima: Minima, row: int, data: Floats, region: Region, effort: Effort, whole: bool
+    ) -> None:
+        """Only a `whole` fit is refused. Far along a profile, more noise does no harm."""
+        x = minima.points[row]
+        bounds, held = _including(region.bounds, x), ~region.free & ~self.parameters.fixed
+        nll = self._nll(data, bounds)
+        with np.errstate(all="ignore"):
+            if nll(x) == math.inf:  # behind a soft wall
+                return
+            end = descend_along_axes(nll, x, Region(region.free, bounds), held, effort)
+        if whole:
+            self._require_resolved(nll, end.x, end.axes)
+        if end.gradient is not None:
+            minima.gradients[row] = np.where(
+                region.free | held, end.gradient, minima.gradients[row]
+            )
+        if end.gradient is not None or end.value < minima.values[row] - _ROUGH:
+            minima.points[row], minima.values[row] = end.x, end.value
+        minima.converged[row] = end.converged and not end.axes.unresolved.any()
+        if (
+            whole
+            and not end.converged
+            and abs(end.x[k := int(np.abs(end.x).argmax())]) > _HUGE_PARAMETER
+        ):
+            raise self._out_of_range(k, end.x[k], "and is still growing")
+
+    def _require_resolved(self, nll: Callable[[Floats], float], x: Floats, axes: Axes) -> None:
+        if axes.noise <= _MOST_NOISE and not axes.unresolved.any():
+            return
+        if not self.noisy and (fault := _range_fault(nll, x)):
+            k = int(np.abs(axes.basis[:, :1]).sum(axis=1).argmax())
+            raise self._out_of_range(k, x[k], f"where the function loses its digits ({fault})")
+        if (loose := axes.collinear(x)).any():
+            raise InferenceError(
+                f"Rounding hides the minimum: {', '.join(np.array(self.parameters.labels)[loose])} "
+                "are so nearly collinear that the function's terms cancel beyond its precision. "
+                "Redefine them, as by measuring x from the middle of the data."
+            )
+        raise InferenceError(
+            f"The function's numerical noise moves −ln L by about {axes.noise:.2g}, which hides "
+            "the minimum. Compute it in double precision, integrate it more precisely, or "
+            "simulate it with the same random numbers in every call."
+        )
+
+    def _out_of_range(self, index: int, value: float, how: str) -> InferenceError:
+        return InferenceError(
+            f"The fit reaches {self.parameters.labels[index]} = {value:.6g}, {how}. The function "
+            "leaves the range of floats: rescale it, as by measuring x from the middle of the "
+            "data, or work with logarithms."
+        )
+
+    def remarks(self, x: Floats) -> tuple[str, ...]:
+        """Refuses a fit that has stopped at an overflow or an underflow."""
+        slopes = self.evaluate(x, self.data)[1]
+        for k in np.flatnonzero(~self.parameters.fixed & (np.abs(slopes * x) > 1)).tolist():
+            nll, ahead = self._nll(self.data, _including(self.region().bounds, x)), x.copy()
+            ahead[k] -= 0.1 / slopes[k]  # downhill by what would gain 0.1
+            with np.errstate(all="ignore"):
+                if nll(ahead) == math.inf and (fault := _range_fault(nll, ahead)):
+                    raise self._out_of_range(k, x[k], f"and can go no further ({fault})")
+        return super().remarks(x)
+
+
+def _range_fault(nll: Callable[[Floats], float], x: Floats) -> str | None:
+    """NumPy's words for an overflow or an underflow at x."""
+    try:
+        with np.errstate(all="ignore", over="raise", under="raise"):
+            nll(x)
+    except FloatingPointError as error:
+        return str(error)
+    return None
+
+
+def _including(bounds: Floats, x: Floats) -> Floats:
+    """A parameter may be held beyond its bounds."""
+    return np.array([np.minimum(bounds[0], x), np.maximum(bounds[1], x)])

@@ -1,0 +1,1 @@
+"""Channels of events, or of their histogram, under a density made of shapes."""

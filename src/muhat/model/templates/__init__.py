@@ -1,0 +1,1 @@
+"""Channels whose samples are templates."""

@@ -1,1 +1,0 @@
-"""Binned template models."""

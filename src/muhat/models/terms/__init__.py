@@ -1,1 +1,0 @@
-"""Models that are a sum of terms: events, histograms, least squares or any other."""

@@ -14,7 +14,7 @@ from timing import CORPUS, best_time
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.model.description import BinFactor, Channel, Description, HistoSys, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 PROCESSES = 10
 
@@ -64,7 +64,7 @@ def pyhf_twin(model):
             for sample in channel.samples
         )
         channels.append(Channel(channel.name, channel.observed, tuple(samples)))
-    return BinnedModel(Description(tuple(channels), parameters, model.pois))
+    return Model(Description(tuple(channels), parameters, model.pois))
 
 
 def against_pyhf_models():

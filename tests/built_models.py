@@ -6,7 +6,7 @@ from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.model import description as d
 from muhat.model.building.builder import Builder
 from muhat.model.building.histograms import Template
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 
 def started(poi="mu"):
@@ -62,7 +62,7 @@ def everything():
     }
     correlation = d.Correlation(("x", "y"), np.array([[1, 0.3], [0.3, 1]]))
     groups = {"theory": ("x", "y")}
-    return BinnedModel(
+    return Model(
         d.Description((channel,), parameters, ("mu", "k"), (correlation,), groups, ("A remark.",))
     )
 

@@ -15,7 +15,7 @@ import muhat
 from muhat.core.parameters import Parameter
 from muhat.model.building.uncertainties import UNIT_PARAMETERS
 from muhat.model.description import Channel, Description, Rate, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from workspaces import MU, modifier, sample, workspace
@@ -33,7 +33,7 @@ def experiment(background, bins, on_background, on_signal, sigmas):
         Sample("background", np.full(bins, float(background)), rates=rates["background"]),
     )
     counts = np.full(bins, max(np.round(background + sigmas * spread), 0.0))
-    return BinnedModel(Description((Channel("search", counts, samples),), parameters, ("mu",)))
+    return Model(Description((Channel("search", counts, samples),), parameters, ("mu",)))
 
 
 def spectra(seed):

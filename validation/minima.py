@@ -15,7 +15,7 @@ import numpy as np
 
 import muhat
 from muhat.fitting.minimise import NEAREST, minuit_minimum
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from plain_likelihood import random_description
@@ -69,7 +69,7 @@ def outcomes(model, seed):
 def main(count=300, first=0):
     families = {
         "workspaces": (count, lambda seed: muhat.load(random_workspace(seed))),
-        "every effect": (count // 10, lambda seed: BinnedModel(random_description(seed))),
+        "every effect": (count // 10, lambda seed: Model(random_description(seed))),
     }
     passed = True
     for name, (size, make) in families.items():

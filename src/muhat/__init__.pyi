@@ -8,7 +8,6 @@ from .classify.train import compare_classifiers as compare_classifiers
 from .classify.train import train_classifier as train_classifier
 from .core.errors import InferenceError as InferenceError
 from .core.errors import InputError as InputError
-from .core.model import Model as Model
 from .exact.barlow import add_asymmetric as add_asymmetric
 from .exact.barlow import average_asymmetric as average_asymmetric
 from .exact.hypotheses import bayes_theorem as bayes_theorem
@@ -40,9 +39,12 @@ from .model.building.morphing import morph as morph
 from .model.building.morphing import morph_template as morph_template
 from .model.combining import combine as combine
 from .model.editing import edit as edit
+from .model.model import Model as Model
 from .studies.candidates import candidates as candidates
 from .studies.check import check as check
 from .studies.compatibility import compatibility as compatibility
+from .studies.components import density as density
+from .studies.components import integral as integral
 from .studies.coverage import coverage as coverage
 from .studies.elsewhere import global_p_value as global_p_value
 from .studies.elsewhere import look_elsewhere as look_elsewhere
@@ -51,6 +53,7 @@ from .studies.impacts import impacts as impacts
 from .studies.linearity import linearity as linearity
 from .studies.scan import scan as scan
 from .studies.scan_posterior import scan_posterior as scan_posterior
+from .studies.sweights import sweights as sweights
 from .studies.yields import yields as yields
 from .toys.shards import merge as merge
 from .tracks.detector import Detector as Detector

@@ -15,7 +15,7 @@ from muhat.formats.saved import save
 from muhat.model.building.builder import Builder
 from muhat.model.building.histograms import Template
 from muhat.model.editing import edit
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 pyhf = pytest.importorskip("pyhf")
 
@@ -163,7 +163,7 @@ def test_a_covariance_is_decomposed():
 
 
 def test_every_feature_has_an_approximation_with_the_same_nominal_yields():
-    model = BinnedModel(dataclasses.replace(everything().description, correlations=()))
+    model = Model(dataclasses.replace(everything().description, correlations=()))
     conversion = to_pyhf(model, approximate=True)
     for word in ("floored", "Logarithmic", "autoMCStats", "lnU", "formula", "combine scheme"):
         assert word in " ".join(conversion.approximations)

@@ -12,14 +12,14 @@ from workspaces import MU, modifier, one_channel, sample, workspace
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.model.description import Channel, Description, HistoSys, NormSys, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 UNIT = Parameter(0, constraint=Gaussian())
 
 
 def binned(observed, samples, parameters):
     channel = Channel("SR", np.array(observed, float), samples)
-    return BinnedModel(Description((channel,), parameters, ()))
+    return Model(Description((channel,), parameters, ()))
 
 
 def half_width(profile, best, reach=3):
@@ -65,7 +65,7 @@ def test_a_kink_leaves_the_errors_of_an_unrelated_channel_alone():
         Channel("one", np.array([4.0]), kinked),
         Channel("two", np.array([2.0]), (Sample("s", np.array([1.0]), factors=("n",)),)),
     )
-    fit = muhat.fit(BinnedModel(Description(channels, {"a": UNIT, "n": Parameter(1, 0)}, ())))
+    fit = muhat.fit(Model(Description(channels, {"a": UNIT, "n": Parameter(1, 0)}, ())))
     assert fit.errors["n"] == pytest.approx(math.sqrt(2), rel=1e-4)
 
 

@@ -11,17 +11,17 @@ from plain_likelihood import random_description
 from workspaces import MU, modifier, one_channel, random_workspace, sample, trap, workspace
 
 import muhat
-from muhat.core.model import Minima
+from muhat.core.fits import Minima
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.fitting.minimise import NEAREST, minimise, minuit_minimum
 from muhat.model.description import Channel, Description, HistoSys, NormSys, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 UNIT = Parameter(0, -5, 5, Gaussian())
 
 
 def one_bin(observed, samples, parameters, pois=()):
-    return BinnedModel(
+    return Model(
         Description((Channel("SR", np.array(observed, float), samples),), parameters, pois)
     )
 
@@ -211,12 +211,8 @@ def test_an_impossible_fit_says_why():
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.booleans())
 def test_minuit_never_finds_a_lower_minimum(seed, every_effect):
-    model = (
-        BinnedModel(random_description(seed))
-        if every_effect
-        else muhat.load(random_workspace(seed))
-    )
+    model = Model(random_description(seed)) if every_effect else muhat.load(random_workspace(seed))
     fit, region = muhat.fit(model), model.region()
     ours = fit.nll - model.constant(model.data)
     assert ours < minuit_minimum(model, np.array(fit.values.vector), model.data, region)[1] + 1e-3
-    assert model.means(fit.values.vector).min() >= 0
+    assert model.bin_means(fit.values.vector[None])[0].min() >= 0

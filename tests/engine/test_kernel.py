@@ -16,15 +16,15 @@ from muhat.fitting.covariance import Covariance
 from muhat.kernels.minimiser.metric import new_factors
 from muhat.kernels.sampler import factorise_metric
 from muhat.kernels.templates.batches import totals_each
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 SEEDS = st.integers(0, 10**6)
 
 
 def model_and_point(seed):
-    model = BinnedModel(random_description(seed))
+    model = Model(random_description(seed))
     x = random_point(model, seed)
-    assume(model.means(x).min() > 0.5)
+    assume(model.bin_means(x[None])[0].min() > 0.5)
     return model, x
 
 
@@ -53,14 +53,14 @@ def test_derivatives_equal_finite_differences(seed, without_signal):
     if without_signal:
         x[model.parameters.index("mu")] = 0
         # A pool of the signal alone has a kink here.
-        x[model.layout.grid.pools[:, 0]] = 0
-        assume(model.means(x).min() > 0.5)
+        x[model.templates.layout.grid.pools[:, 0]] = 0
+        assume(model.bin_means(x[None])[0].min() > 0.5)
     gradient, hessian = differences(model, x)
     scale = np.sqrt(np.abs(hessian.diagonal()) + 1)
     assert model.evaluate(x, model.data)[1] / scale == pytest.approx(gradient / scale, abs=1e-5)
     error = (model.hessian(x, model.data).dense() - hessian) / scale / scale[:, None]
     if without_signal:
-        pools = model.layout.grid.pools[:, 0]
+        pools = model.templates.layout.grid.pools[:, 0]
         error[pools], error[:, pools] = 0, 0
     assert np.abs(error).max() < 1e-5
 
@@ -114,18 +114,18 @@ def test_only_the_degenerate_members_of_a_local_group_are_unbounded():
 @given(SEEDS)
 def test_the_metrics_jacobian_equals_finite_differences(seed):
     model, x = model_and_point(seed)
-    above, below = (model.means_each(x + step * np.eye(len(x))) for step in (1e-6, -1e-6))
+    above, below = (model.bin_means(x + step * np.eye(len(x))) for step in (1e-6, -1e-6))
     metric = model.metric_at(x, model.data)
-    found = metric.jacobian[:, : model.layout.bins]
+    found = metric.jacobian[:, : model.templates.layout.bins]
     assert found == pytest.approx((above - below)[metric.shared] / 2e-6, rel=1e-5, abs=1e-5)
 
 
 def test_a_copy_of_a_kernels_record_has_its_own_arrays():
-    model = BinnedModel(random_description(1))
+    model = Model(random_description(1))
     original = model.state()
     model.nll()
     copied, before = copy.deepcopy(original), original.memory.expected.copy()
-    totals = np.zeros((1, model.layout.bins))
+    totals = np.zeros((1, model.templates.layout.bins))
     totals_each(copied, model.parameters.vector({"mu": 3})[None], totals)
     assert (original.memory.expected == before).all()
     assert totals[0] == pytest.approx(model.means(model.parameters.vector({"mu": 3})))
@@ -169,7 +169,7 @@ def test_asimov_data_are_fitted_exactly_by_their_own_point(seed):
 
 def test_toys_follow_the_likelihood():
     """If toys come from L(x), the mean of L(y)/L(x) over them is 1 for any y."""
-    model, random = BinnedModel(random_description(3)), np.random.default_rng(0)
+    model, random = Model(random_description(3)), np.random.default_rng(0)
     x = model.parameters.start
     points = np.tile(x, (40_000, 1))
     toys = model.draw(points, random, auxiliary=True)
@@ -181,7 +181,7 @@ def test_toys_follow_the_likelihood():
 
 
 def test_nuisances_are_drawn_from_their_priors():
-    model = BinnedModel(random_description(3))
+    model = Model(random_description(3))
     free = np.isin(
         model.parameters.labels, ["count", "flat", "a1", "a2", "wide[0]", "wide[1]", "mu"]
     )
@@ -195,5 +195,5 @@ def test_nuisances_are_drawn_from_their_priors():
 
 
 def test_a_model_can_be_sent_to_another_process():
-    model = BinnedModel(random_description(1))
+    model = Model(random_description(1))
     assert pickle.loads(pickle.dumps(model)).nll() == model.nll()

@@ -10,14 +10,20 @@ from hypothesis import strategies as st
 
 from muhat import InputError
 from muhat.core.parameters import Parameter
-from muhat.formats.root_formulas import Function, Functions, value_of
+from muhat.formats.root_formulas import Function, Functions
 from muhat.model.description import Channel, Description, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.formulas import evaluated
+from muhat.model.model import Model
 
 
 def read(text, arguments=("a", "b")):
     functions = Functions({"f": Function(text, arguments, "line 7")}, str)
-    return functions.expanded("f"), functions.warnings
+    functions.use("f")
+    return functions.translated["f"], functions.warnings
+
+
+def value_of(text, values):
+    return evaluated(text, {}, values)
 
 
 # From RooFormulaVar in ROOT 6.40, at @0 = 2.5.
@@ -58,7 +64,7 @@ ROOTS_VALUES = {
 
 @pytest.mark.parametrize("text", ROOTS_VALUES)
 def test_roots_values(text):
-    assert value_of(read(text)[0], {"a": 2.5}.get) == pytest.approx(ROOTS_VALUES[text], rel=1e-12)
+    assert value_of(read(text)[0], {"a": 2.5}) == pytest.approx(ROOTS_VALUES[text], rel=1e-12)
 
 
 ONE_ARGUMENT = "sinh cosh asinh acosh atanh asin acos erfc log2 log1p expm1 exp2 cbrt"
@@ -69,7 +75,7 @@ def test_functions_and_their_slopes(name):
     count = 1 if name in ONE_ARGUMENT.split() else 2
     text = read(f"9+{name}({','.join(['-a+1', 'b'][:count])})")[0]
     channel = Channel("c", np.zeros(1), (Sample("s", np.ones(1), formulas=(f"{text}+0*b",)),))
-    model = BinnedModel(Description((channel,), {"a": Parameter(0.0), "b": Parameter(1.0)}, ()))
+    model = Model(Description((channel,), {"a": Parameter(0.0), "b": Parameter(1.0)}, ()))
 
     def right(a, b):
         return 9 + getattr(math, name)(*[1 - a, b][:count])
@@ -87,7 +93,7 @@ def test_a_lost_remainder_gets_a_warning():
 
 
 def test_an_argument_hides_a_constant():
-    assert value_of(read("e*pi", ("e",))[0], {"e": 2.0}.get) == 2 * math.pi
+    assert value_of(read("e*pi", ("e",))[0], {"e": 2.0}) == 2 * math.pi
 
 
 @pytest.mark.parametrize(
@@ -115,7 +121,7 @@ def test_what_cannot_be_read_as_root_does_is_refused(text, message):
 
 
 def test_a_long_sum_does_not_nest():
-    assert value_of(read("+".join(["a*b"] * 2000))[0], {"a": 2, "b": 0.5}.get) == 2000
+    assert value_of(read("+".join(["a*b"] * 2000))[0], {"a": 2, "b": 0.5}) == 2000
 
 
 PIECES = [*"()+-*/%^,<>?:!=&|.ab0129", "@0", "pi", "sq(", "max(", "TMath::Pi(", "&&", "=="]
@@ -125,4 +131,4 @@ PIECES = [*"()+-*/%^,<>?:!=&|.ab0129", "@0", "pi", "sq(", "max(", "TMath::Pi(", 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_text_has_a_value_or_is_refused(text):
     with contextlib.suppress(InputError):
-        assert isinstance(value_of(read(text)[0], {"a": 2.5, "b": -1}.get), float)
+        assert isinstance(value_of(read(text)[0], {"a": 2.5, "b": -1}), float)

@@ -10,7 +10,7 @@ from textbook import CASES
 import muhat
 from muhat.core.parameters import Gaussian, Parameter, Poisson
 from muhat.model.description import Channel, Description, HistoSys, NormSys, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.studies.check import check
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "search.json"
@@ -27,7 +27,7 @@ def model_of(*backgrounds, signal=1.0, observed=0.0, **parameters):
         for effect in (*sample.rates, *sample.shapes):
             parameters[effect.parameter] = Parameter(0.0, constraint=Gaussian())
     channel = Channel("SR", np.full(size, observed), samples)
-    return BinnedModel(Description((channel,), {"mu": Parameter(1.0), **parameters}, ("mu",)))
+    return Model(Description((channel,), {"mu": Parameter(1.0), **parameters}, ("mu",)))
 
 
 def spots(*backgrounds, **options):

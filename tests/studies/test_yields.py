@@ -49,7 +49,7 @@ def test_post_fit_errors_match_draws_from_the_covariance():
     )
     channels = muhat.yields(model, fixed={"mu": 0}).channels
     errors = np.concatenate([channel.post_fit.total.bin_errors for channel in channels])
-    assert errors == pytest.approx(100 * model.means_each(draws).std(axis=0), rel=0.05)
+    assert errors == pytest.approx(100 * model.bin_means(draws).std(axis=0), rel=0.05)
     assert channels[-1].post_fit["signal"].value == 0 < channels[-1].pre_fit["signal"].value
 
 

@@ -18,7 +18,7 @@ from scipy.stats import norm, poisson
 import muhat
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.model.description import Channel, Description, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.toys.weighted import Distribution, Tally, tail_of
 
 
@@ -31,7 +31,7 @@ def counts(observed, signal, background, on_signal=0.0, on_background=0.0):
         factors = ("mu",) * (name == "s") + (name,) * bool(width)
         samples.append(Sample(name, np.array(yields, float, ndmin=1), factors=factors))
     channel = Channel("search", np.array(observed, float, ndmin=1), tuple(samples))
-    return BinnedModel(Description((channel,), parameters, ("mu",)))
+    return Model(Description((channel,), parameters, ("mu",)))
 
 
 MODEL = counts(3, 2, 3, 0.1, 0.2)

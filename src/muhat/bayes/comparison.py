@@ -16,9 +16,9 @@ from muhat.bayes.priors import Prior
 from muhat.bayes.problem import Problem, pose, written_bounds
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError
-from muhat.core.model import Model
 from muhat.core.result import Result, Table, number, with_error
 from muhat.fitting.profile import restarting
+from muhat.model.model import Model
 from muhat.toys.seeds import chosen_seed
 
 MAX_POINTS = 1000

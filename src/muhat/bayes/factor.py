@@ -12,9 +12,9 @@ from muhat.bayes.priors import Prior
 from muhat.bayes.problem import NamedPriors, Problem, pose
 from muhat.bayes.records import BayesianResult, common_fields
 from muhat.core.errors import InferenceError, InputError
-from muhat.core.model import Model
 from muhat.core.records import WORST_ERROR
 from muhat.core.result import Table, number, with_error
+from muhat.model.model import Model
 from muhat.toys.seeds import chosen_seed
 
 

@@ -17,7 +17,7 @@ from muhat.bayes.problem import Problem
 from muhat.bayes.sampler import Sampler
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Region
+from muhat.core.fits import Region
 from muhat.fitting.covariance import Covariance
 from muhat.toys.seeds import generator_for
 

@@ -16,7 +16,6 @@ from muhat.bayes.umbrella_sampling import UmbrellaSampling
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice, require_precision
 from muhat.core.records import WORST_ERROR
-from muhat.model.templates.channels import BinnedModel
 
 QUADRATURE, SAMPLER = "quadrature", "sampler"
 # A result is cutoff-sensitive if it moves this much between cutoffs at these multiples of a limit.
@@ -184,7 +183,7 @@ def _by_quadrature(laplace: Laplace, goal: Goal, patience: float) -> Integral:
     problem = laplace.problem
     widest = cut(problem.prior, laplace.bulk(laplace.marginal, goal.level), 2 * FAR_CUTOFF)
     budget = patience * _BUDGET
-    if isinstance(problem.model, BinnedModel):
+    if not problem.model.others:
         budget = patience * _BINNED_BUDGET / len(problem.data) / (1 if problem.linear else 10)
     marginal = by_quadrature(problem.under(widest), laplace, goal.anchors, budget)
     return Integral(marginal, _cut_safely(marginal, laplace, goal), laplace)

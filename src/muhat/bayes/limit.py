@@ -12,9 +12,9 @@ from muhat.bayes.problem import NamedPriors, pose
 from muhat.bayes.records import BayesianResult, observed_and_expected
 from muhat.core.arrays import Floats
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.core.records import Limit
 from muhat.core.result import UNEXPORTED, Table
+from muhat.model.model import Model
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -4,10 +4,10 @@ import numpy as np
 
 from muhat.bayes.problem import Problem
 from muhat.core.arrays import Floats
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.fitting.best import BestFit, best_fit
 from muhat.fitting.minimise import NEAREST, THOROUGH, scattered
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 HIGHEST_MODE = 8.0  # a minimum this much higher in −ln L can still carry weight
 _EFFORT = THOROUGH._replace(margin=HIGHEST_MODE / 2, restarts=8)
@@ -38,8 +38,7 @@ def fit_with_modes(problem: Problem, start: Floats) -> tuple[BestFit, list[Float
 def _restarts(problem: Problem, start: Floats) -> list[tuple[float, Floats]]:
     """A fit's own search looks only for lower minima. In a small model, look everywhere."""
     model, region = problem.model, problem.fitting_region()
-    bent = isinstance(model, BinnedModel) and model.layout.bends.interpolated.size
-    if not bent or region.free.sum() > _MOST_RESTARTED:
+    if not model.is_interpolated or region.free.sum() > _MOST_RESTARTED:
         return []
     centre = np.where(region.free, model.parameters.start, start)
     starts = scattered(model, centre, region, _RESTART_SPREADS, np.random.default_rng(0))

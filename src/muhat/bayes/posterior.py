@@ -24,9 +24,9 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, missing_extra, require_level
 from muhat.core.files import PathLike, replacing
 from muhat.core.levels import ONE_SIGMA
-from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
 from muhat.model.constraints import prior_quantiles
+from muhat.model.model import Model
 from muhat.toys.seeds import chosen_seed, generator_for
 
 _PRIOR_QUANTILES = 2000

@@ -7,9 +7,8 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.model import Model
 from muhat.core.result import Result, Table, number, with_error
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -52,16 +51,16 @@ class PosteriorPredictive(Result):
 def predictive(
     model: Model, points: Floats, generator: np.random.Generator, seed: int | None
 ) -> PosteriorPredictive:
-    if not isinstance(model, BinnedModel):
+    if model.bins is None:
         raise InputError("Posterior-predictive yields need a binned model.")
     from scipy.special import gammainc
 
-    means = np.maximum(model.means_each(points), 0)
-    observed = model.data[: means.shape[1]]
+    means = np.maximum(model.bin_means(points), 0)
+    observed = model.data[model.bins.entries]
     low, high = np.quantile(generator.poisson(means), [0.16, 0.84], axis=0, method="inverted_cdf")
     above = np.where(observed > 0, gammainc(np.maximum(observed, 1e-300), means).mean(axis=0), 1.0)
     columns = np.array([observed, means.mean(axis=0), means.std(axis=0), low, high, above])
-    parts = np.split(columns, model.layout.first_bins[1:-1], axis=1)
-    names = [channel.name for channel in model.description.channels]
+    parts = np.split(columns, model.bins.firsts[1:-1], axis=1)
+    names = model.bins.channels
     channels = {name: ChannelPrediction(*part) for name, part in zip(names, parts, strict=True)}
     return PosteriorPredictive(method="bayes", channels=channels, seed=seed)

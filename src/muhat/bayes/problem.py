@@ -11,10 +11,10 @@ from muhat.bayes.prior_forms import PriorLike, Range, prior_for
 from muhat.bayes.priors import Prior, power_shape
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.core.parameters import Constraint, Gaussian, Parameter, Poisson
 from muhat.fitting.best import calibrated_for, poi_index
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 NamedPriors = Mapping[str, PriorLike] | None
 
@@ -81,6 +81,11 @@ def pose(
     """`least` cuts the prior of the parameter of interest from below."""
     model = calibrated_for(model, poi)
     index, region = poi_index(model, poi), model.region()
+    if region.choices:
+        raise InputError(
+            f"{model.parameters.labels[region.choices[0]]!r} is a discrete choice, whose penalties "
+            "are no prior. For a Bayesian result, fix it with muhat.edit (muhat edit --fix)."
+        )
     written = _by_position(model, priors)
     if index in written:
         if prior is not None:
@@ -113,10 +118,6 @@ def pose(
             factors[p] = Prior("constraint", 0.0, shape=shape)
     if prior is None and model.parameters.flat[index].constraint is not None:
         own = replace(own, name="its constraint")
-    elif prior is not None and model.parameters.flat[index].constraint is not None:
-        raise InputError(
-            f"{model.parameters.labels[index]!r} has a constraint, which is its prior."
-        )
     return Problem(model, model.data, index, own, region, factors, chosen).under(own)
 
 
@@ -173,17 +174,12 @@ def _stand_in(prior: Prior) -> Parameter:
 
 
 def _with_parameters(model: Model, replaced: Mapping[int, Parameter]) -> Model:
-    """Only a binned model can be rebuilt. Any other keeps its constraints, to be divided out."""
-    if not replaced or not isinstance(model, BinnedModel):
-        return model
-    parameters, description = model.parameters, model.description
-    for p in set(replaced) & set(model.layout.constraints.correlated.tolist()):
+    for p in set(replaced) & set(model.assembly.constraints.correlated.tolist()):
         raise InputError(
-            f"The constraint of {parameters.labels[p]!r} is correlated with others, so a prior "
-            "of its own cannot replace it."
+            f"The constraint of {model.parameters.labels[p]!r} is correlated with others, so a "
+            "prior of its own cannot replace it."
         )
-    flat = [replaced.get(p, parameter) for p, parameter in enumerate(parameters.flat)]
-    return BinnedModel(replace(description, parameters=parameters.regrouped(flat)))
+    return model.with_parameters(replaced) if replaced else model
 
 
 def _over_constraint(model: Model, index: int, prior: Prior) -> Prior:

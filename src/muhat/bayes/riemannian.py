@@ -15,7 +15,6 @@ import numpy as np
 from muhat.bayes.modes import thinness
 from muhat.bayes.sampler import Sampler
 from muhat.core.arrays import Flags, Floats, Ints
-from muhat.model.templates.channels import BinnedModel
 
 _CHAINS = 16
 _MAX_PARAMETERS, _MAX_BINS = 60, 200
@@ -57,9 +56,7 @@ def _times(matrices: Floats, vectors: Floats) -> Floats:
 def needs_riemannian(sampler: Sampler) -> bool:
     """Whether a posterior is thin enough to need these chains, and small enough to afford them."""
     model, free = sampler.model, sampler.region.free
-    if not isinstance(model, BinnedModel):
-        return False
-    if free.sum() > _MAX_PARAMETERS or model.layout.bins > _MAX_BINS:
+    if model.others or free.sum() > _MAX_PARAMETERS or model.assembly.bins > _MAX_BINS:
         return False
     return thinness(model, sampler.region, sampler.fit) > _THIN
 
@@ -71,7 +68,6 @@ class RiemannianSampler:
 
     def __init__(self, sampler: Sampler, reached: Floats) -> None:
         """The chains start at its modes, and at the points that its own chains have `reached`."""
-        assert isinstance(sampler.model, BinnedModel)
         self.sampler, self.model, self.generator = sampler, sampler.model, sampler.generator
         self.free = np.flatnonzero(sampler.region.free)
         self.step = 0.3
@@ -87,7 +83,7 @@ class RiemannianSampler:
 
     def _roots(self, x: Floats) -> Floats:
         # An empty bin has the stiffness of one event.
-        return 2 * np.sqrt(np.fmin(np.fmax(self.model.means_each(x), 0), 1e30) + 1)
+        return 2 * np.sqrt(np.fmin(np.fmax(self.model.bin_means(x), 0), 1e30) + 1)
 
     def _log_posterior(self, x: Floats) -> tuple[Floats, Floats]:
         values, gradients = self.model.evaluate_each(x, self.sampler.data[None])

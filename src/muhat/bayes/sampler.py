@@ -12,11 +12,12 @@ from muhat.bayes.priors import Prior
 from muhat.bayes.target import make_target, unwarped, without_jumps
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.fitting.best import BestFit
 from muhat.kernels import sampler as kernel
 from muhat.kernels.minimiser.metric import new_factors
 from muhat.kernels.sampler import Averages, Chain, Point, Target
+from muhat.model.model import Model
 
 CHAINS = 4
 _WINDOWS = (1, 15, 30, 60, 120)

@@ -15,8 +15,8 @@ from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.problem import NamedPriors, Problem, pose
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_level
-from muhat.core.model import Model
 from muhat.core.result import Result, Table, number, percent, with_error
+from muhat.model.model import Model
 from muhat.toys.seeds import chosen_seed
 
 _MULTIPLES = np.array([1.5, 3, NEAR_CUTOFF, 30, 100, 300, FAR_CUTOFF])

@@ -7,7 +7,7 @@ import numpy as np
 from muhat.bayes.grids import stretched
 from muhat.bayes.priors import Prior
 from muhat.core.arrays import Floats
-from muhat.core.model import Region
+from muhat.core.fits import Region
 from muhat.kernels.sampler import Target
 
 # A bound within this many standard deviations is approached smoothly; a farther one rejects.

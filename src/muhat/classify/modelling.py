@@ -22,7 +22,7 @@ from muhat.methods.limit import limit
 from muhat.model.building.arrays import require_same_rows
 from muhat.model.building.builder import Builder
 from muhat.model.building.histograms import Template
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 MAX_BINS = 50
 
@@ -37,7 +37,7 @@ class ScoreModel(Result):
     background_error: Floats
     observed: Floats | None
     expected: tuple[float, ...] | None
-    model: BinnedModel = field(metadata=UNEXPORTED)
+    model: Model = field(metadata=UNEXPORTED)
 
     def tables(self) -> list[Table]:
         rows = [
@@ -198,7 +198,7 @@ def _built(
     shapes: dict[str, list[_Scored]],
     rates: Mapping[str, Any],
     seen: Floats | None,
-) -> BinnedModel:
+) -> Model:
     names, builder = classifier.classes, Builder(poi="mu")
 
     def filled(scores: Floats, events: Events, power: int = 1) -> Floats:

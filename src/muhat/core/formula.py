@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -44,21 +44,24 @@ def quoted(name: str) -> str:
     return name if re.fullmatch(_NAME, name) else f"`{name}`"
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=65536)
 def names_in(formula: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(step.value) for step in parse(formula) if step.kind == "name"))
 
 
-def substitute(formula: str, replacements: Mapping[str, str]) -> str:
-    """Put formula text in place of names. Bracket any replacement that is not one `quoted` name."""
+def substitute(formula: str, names: Mapping[str, str]) -> str:
+    """The formula with new names in place of old ones."""
 
     def replace(token: re.Match[str]) -> str:
-        return replacements.get(token[0].strip("`"), token[0]) if token["name"] else token[0]
+        old = token[0].strip("`")
+        return quoted(names[old]) if token["name"] and old in names else token[0]
 
-    return _TOKEN.sub(replace, formula)
+    return (
+        _TOKEN.sub(replace, formula) if not names.keys().isdisjoint(names_in(formula)) else formula
+    )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=65536)
 def parse(formula: str) -> tuple[Step, ...]:
     return Parser(formula).parse()
 
@@ -139,3 +142,30 @@ class Parser:
 
 def _spelled(token: str) -> str:
     return repr(token) if token else "the end"
+
+
+def functions_in_order(
+    formulas: Iterable[str], functions: Mapping[str, str], known: Container[str] = ()
+) -> list[str]:
+    """The named functions that the formulas need and that are not `known`, each after its own."""
+    finished: dict[str, bool] = {}
+    order, waiting = [], [(name, False) for text in formulas for name in names_in(text)]
+    while waiting:
+        name, returning = waiting.pop()
+        if returning:
+            finished[name] = True
+            order.append(name)
+        elif name in functions and name not in known and not finished.get(name):
+            if name in finished:
+                raise InputError(f"The formula {name!r} depends on itself.")
+            finished[name] = False
+            waiting += [(name, True), *((other, False) for other in names_in(functions[name]))]
+    return order
+
+
+def names_reached(formulas: Collection[str], functions: Mapping[str, str]) -> set[str]:
+    """The names in the formulas, and in the named functions that they use."""
+    inner = (
+        (functions[name] for name in functions_in_order(formulas, functions)) if functions else ()
+    )
+    return {name for text in (*formulas, *inner) for name in names_in(text)}

@@ -49,6 +49,8 @@ class Parameter(NamedTuple):
     fixed: bool = False
     file_range: tuple[float, float] | None = None
     guessed: bool = False  # the start value comes from the data, and so predicts nothing
+    # Those of a discrete choice: what each of its values 0, 1, ... adds to −ln L.
+    penalties: tuple[float, ...] = ()
 
 
 def lifted(parameter: Parameter, lower: float = -math.inf, upper: float = math.inf) -> Parameter:
@@ -90,6 +92,10 @@ class Parameters:
         self.upper = np.array([part.upper for part in self.flat], dtype=float)
         self.fixed = np.array([part.fixed for part in self.flat], dtype=bool)
         self.fixed |= self.lower == self.upper  # a range of one point is a constant
+        # A descent holds a discrete choice. The fit around it tries each of its values.
+        discrete = [p for p, part in enumerate(self.flat) if part.penalties]
+        self.choices = tuple(p for p in discrete if not self.fixed[p])
+        self.fixed[discrete] = True
         for array in (self.start, self.lower, self.upper, self.fixed):
             array.flags.writeable = False
 
@@ -137,6 +143,10 @@ class Parameters:
                 raise InputError(f"{name!r} takes {size} number(s), not {value!r}.") from None
             if not np.isfinite(x[where]).all():
                 raise InputError(f"The value of {name!r} must be finite, not {value!r}.")
+            if (count := len(self.flat[where.start].penalties)) and x[where.start] not in range(
+                count
+            ):
+                raise InputError(f"{name!r} is a choice from 0 to {count - 1}, not {value!r}.")
         return x
 
     def regrouped(self, flat: list[Parameter]) -> Definitions:
@@ -222,6 +232,14 @@ def validate_parameter(parameter: Parameter) -> None:
         raise InputError(f"The bounds [{lower}, {upper}] are not in order.")
     if not fixed and not lower <= start <= upper:
         raise InputError(f"The start value {start} is outside the bounds [{lower}, {upper}].")
+    count = len(parameter.penalties)
+    if count and (
+        start not in range(count) or constraint or not np.isfinite(parameter.penalties).all()
+    ):
+        raise InputError(
+            f"A discrete choice is a whole number from 0 to {count - 1}, with finite penalties "
+            "and no constraint."
+        )
     match constraint:
         case Gaussian(observed, sigma, above):
             widths = (sigma, sigma if above is None else above)

@@ -13,7 +13,7 @@ from muhat.core.parameters import Gaussian, Parameter
 from muhat.core.result import Result, Table, number
 from muhat.exact.barlow import Asymmetric, Moments, Written, parse
 from muhat.model.description import SCHEMES, Channel, Description, NormSys, Sample, Scheme
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 MAX_FACTOR = 100
 # Every scheme's joins (0, ±½ and ±1) fall between Simpson panels. The range holds the third
@@ -57,7 +57,7 @@ def curve(value: Asymmetric, scheme: Scheme, theta: Floats) -> Floats:
     rate = NormSys("theta", 1 - value.minus / value.centre, 1 + value.plus / value.centre, scheme)
     channel = Channel("bin", np.ones(1), (Sample("yield", np.ones(1), rates=(rate,)),))
     parameters = {"theta": Parameter(0.0, constraint=Gaussian())}
-    model = BinnedModel(Description((channel,), parameters, pois=("theta",)))
+    model = Model(Description((channel,), parameters, pois=("theta",)))
     return np.array([model.expected({"theta": point})["bin"][0] for point in theta])
 
 

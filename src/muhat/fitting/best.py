@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.errors import InferenceError
+from muhat.core.errors import InferenceError, InputError
+from muhat.core.fits import Effort, Region
 from muhat.core.hessian import Hessian
-from muhat.core.model import Effort, Model, Region
 from muhat.fitting.covariance import Covariance, MeasuredCovariance
 from muhat.fitting.minimise import THOROUGH, Minimum, minimise
 from muhat.fitting.restarts import restarted
+from muhat.model.model import Model
 
 _MAX_SADDLES = 10
 
@@ -69,6 +70,10 @@ def sensitive_index(model: Model, poi: str | None) -> int:
     """The position of a parameter of interest, which must have an effect."""
     name = model.poi if poi is None else poi
     index = model.parameters.index(name)
+    if model.parameters.flat[index].penalties:
+        raise InputError(
+            f"{name!r} is a discrete choice. Fix it to each value in turn to compare them."
+        )
     if model.parameters.flat[index].constraint is None and not model.affected_by(index):
         raise InferenceError(
             f"The model has no sensitivity to {name!r}: no prediction depends on it, so no "
@@ -79,6 +84,7 @@ def sensitive_index(model: Model, poi: str | None) -> int:
 
 def curvature_at(model: Model, minimum: Minimum, data: Floats, region: Region) -> BestFit:
     x, hessian = minimum.x, model.hessian(minimum.x, data)
+    region = model.narrowed(region, x)
     at_bound = region.free & ((x <= region.bounds[0]) | (x >= region.bounds[1]))
     return BestFit(minimum, hessian, at_bound, Covariance(hessian, region.free & ~at_bound))
 

@@ -11,8 +11,8 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.result import Result, Table, number
 from muhat.fitting.fit import Fit
-from muhat.model.functions.least_squares import SquaresTerm, as_positions
-from muhat.model.model import TermModel
+from muhat.model.functions.least_squares import as_positions
+from muhat.model.model import Model
 
 OUTLYING = 3.0  # standard deviations
 _UNLIKELY = 1e-3
@@ -83,22 +83,23 @@ class CurveFit(Fit):
         The default runs a quarter of the data's span beyond each end. `part` picks a data set of a
         joint model.
         """
-        assert isinstance(self.model, TermModel)
-        if not 0 <= part < len(self.model.terms):
-            raise InputError(f"part runs from 0 to {len(self.model.terms) - 1}, not {part}.")
-        term, places = self.model.terms[part], self.model.places[part]
-        assert isinstance(term, SquaresTerm)
-        known, best = term.points.x, self.values.vector[places]
+        if not 0 <= part < len(self.model.others):
+            raise InputError(f"part runs from 0 to {len(self.model.others) - 1}, not {part}.")
+        name, best = self.model.others[part].name, self.values.vector
+        term, inputs = self.model.channel_at(name, best)
+        known = term.points.x
         if x is None and known.ndim == 1:
             x = np.linspace(known.min() - np.ptp(known) / 4, known.max() + np.ptp(known) / 4, 201)
         positions = known if x is None else as_positions(x)
-        if np.isinf(self.errors.vector[places]).any():
+        if np.isinf(self.errors.vector[self.model.parameters_of(name)]).any():
             raise InferenceError("The data do not bound every parameter, so there is no band.")
         inwards = np.diag(np.where(self.best.at_bound, self.errors.vector, 0.0))
-        moves = np.vstack([self.best.covariance.root().T, inwards])[:, places]
+        moves = np.vstack([self.best.covariance.root().T, inwards]) * self.model.parameters_of(name)
         with np.errstate(all="ignore"):
-            y = term.curve(best, positions)
-            changes = [_change(term, best, move, positions) for move in moves if move.any()]
+            y = term.curve(inputs, positions)
+            changes = [
+                _change(self.model, name, best, move, positions) for move in moves if move.any()
+            ]
         variance = sum((change**2 for change in changes), np.zeros(len(y)))
         beyond = (
             positions.ndim == 1
@@ -114,45 +115,47 @@ class CurveFit(Fit):
         )
 
 
-def _change(term: SquaresTerm, x: Floats, move: Floats, positions: Floats) -> Floats:
+def _change(model: Model, name: str, x: Floats, move: Floats, positions: Floats) -> Floats:
     """Of the curve, to first order. Slopes in single parameters would cancel to their rounding."""
-    room = (np.array([term.parameters.lower, term.parameters.upper]) - x) / move
+    room = (np.array([model.parameters.lower, model.parameters.upper]) - x) / move
     room = room[:, move != 0]
     back = float(np.clip(room.min(axis=0).max(), -_BAND_STEP, 0))
     forth = float(np.clip(room.max(axis=0).min(), 0, _BAND_STEP))
-    ahead, behind = (term.curve(x + step * move, positions) for step in (forth, back))
+    ahead, behind = (
+        term.curve(at, positions)
+        for term, at in (model.channel_at(name, x + step * move) for step in (forth, back))
+    )
     return (ahead - behind) / (forth - back or 1.0)
 
 
 def with_agreement(fit: Fit) -> CurveFit:
     """The fit of a model that is all least squares."""
     model, x = fit.model, fit.values.vector
-    assert isinstance(model, TermModel)
-    squares = [term for term in model.terms if isinstance(term, SquaresTerm)]
+    squares = [model.channel_at(channel.name, x) for channel in model.others]
     chi2, points, first = 2 * model.evaluate(x, model.data)[0], 0, 0
     outliers: list[Outlier] = []
-    for term, places in zip(squares, model.places, strict=True):
-        outliers += _outliers(term, x[places], first)
-        residuals, first = term.residuals(x[places], term.data), first + len(term.data)
+    for term, inputs in squares:
+        outliers += _outliers(term, inputs, first)
+        residuals, first = term.residuals(inputs, term.data), first + len(term.data)
         if term.loss != "squares":
             residuals = residuals[np.abs(residuals) <= OUTLYING]
-            chi2 += float(residuals @ residuals) - 2 * term.value(x[places], term.data)
+            chi2 += float(residuals @ residuals) - 2 * term.value(inputs, term.data)
         points += len(residuals)
     constraints = np.isfinite(model.parameters.widths) & ~model.parameters.fixed
     dof = points + int(constraints.sum()) - (len(x) - len(fit.fixed))
     chi2 = max(chi2 - _fixed_pulls(model, x), 0.0)
-    plain = all(term.loss == "squares" for term in squares)
+    plain = all(term.loss == "squares" for term, _ in squares)
     p_value = float(chdtrc(dof, chi2)) if plain and dof > 0 else None
     fields: dict[str, Any] = vars(fit) | {"warnings": (*fit.warnings, *_doubts(p_value))}
     return CurveFit(**fields, chi2=chi2, dof=dof, p_value=p_value, outliers=tuple(outliers))
 
 
-def _fixed_pulls(model: TermModel, x: Floats) -> float:
+def _fixed_pulls(model: Model, x: Floats) -> float:
     """The constraints of parameters that the model fixes are constants, not measurements."""
     return float(np.nansum(model.parameters.pulls(x)[model.parameters.fixed] ** 2))
 
 
-def _outliers(term: SquaresTerm, x: Floats, first: int) -> list[Outlier]:
+def _outliers(term: Any, x: Floats, first: int) -> list[Outlier]:
     pulls = (term.data - term.curve(x)) / term.points.errors
     positions = term.points.x.T if term.has_coordinates_in_rows() else term.points.x
     return [

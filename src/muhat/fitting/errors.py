@@ -13,11 +13,12 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.fitting.best import BestFit, curvature_at
 from muhat.fitting.covariance import MeasuredCovariance, with_column
 from muhat.fitting.minimise import NEAREST, Minimum, minimise
 from muhat.fitting.roots import rising_root
+from muhat.model.model import Model
 
 # The Hessian is tested over these steps, in errors, and may miss the gradient by a share of them.
 # Smooth likelihoods pass the short one. Only a kink that moves an error by 2% fails the long one.

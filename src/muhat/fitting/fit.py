@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from muhat.core.arrays import Floats
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.core.parameters import ByName, Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, plain, rounded
 from muhat.fitting.best import BestFit, best_fit, curvature_at, sensitive_index
 from muhat.fitting.errors import Errors, checked_errors
 from muhat.fitting.minimise import THOROUGH, Minimum
+from muhat.model.model import Model
 
 # Other minima up to about 1 higher in −ln L are looked for and reported.
 _EFFORT = THOROUGH._replace(tolerance=1e-11, margin=1.0)
@@ -37,6 +38,9 @@ class Fit(Result):
     On a kink or at a wall, errors come from the profile in place of the Hessian.
     For a parameter at a bound, the error is the distance inwards over which −ln L rises by ½,
     and the other errors are those with it held there. Weighted events get the sandwich estimate.
+
+    `choices` are the discrete ones that the fit made. The errors span the intervals of all that fit
+    about as well, and the parameters of the shapes not chosen count as `fixed`.
     """
 
     values: ByName
@@ -46,6 +50,7 @@ class Fit(Result):
     converged: bool
     pois: tuple[str, ...]
     fixed: tuple[str, ...]
+    choices: dict[str, int]
     at_bound: tuple[str, ...]
     other_minima: tuple[OtherMinimum, ...]
     model: Model = field(metadata=UNEXPORTED)
@@ -60,6 +65,15 @@ class Fit(Result):
     @cached_property
     def covariance(self) -> Floats:
         matrix = self.best.covariance.matrix() if self.sandwich is None else self.sandwich.copy()
+        if self.choices:
+            sizes = np.sqrt(matrix.diagonal())
+            growth = np.divide(
+                self.errors.vector,
+                sizes,
+                out=np.ones(len(sizes)),
+                where=(sizes > 0) & (sizes < np.inf),
+            )
+            matrix *= np.outer(growth, growth)
         np.fill_diagonal(matrix, self.errors.vector**2)
         matrix.flags.writeable = False
         return matrix
@@ -79,6 +93,7 @@ class Fit(Result):
 
     def tables(self) -> list[Table]:
         notes = dict.fromkeys(self.fixed, "fixed") | dict.fromkeys(self.at_bound, "at a bound")
+        notes |= dict.fromkeys(self.choices, "chosen")
         columns = (self.values.vector, self.errors.vector, self.pulls.vector)
         rows = [
             (
@@ -118,6 +133,7 @@ def fit(model: Model, *, fixed: Values | None = None, poi: str | None = None) ->
         if region.free[parameters.index(name)]:
             sensitive_index(model, name)
     best = best_fit(model, parameters.vector(fixed), model.data, region, _EFFORT)
+    whole, region = region, model.narrowed(region, best.minimum.x)
     remarks = model.remarks(best.minimum.x)  # these may refuse the fit
     checked = checked_errors(model, best, model.data, region)
     if checked.best.minimum is not best.minimum:
@@ -126,7 +142,8 @@ def fit(model: Model, *, fixed: Values | None = None, poi: str | None = None) ->
     x, errors, constant = best.minimum.x, checked.errors, model.constant(model.data)
     sandwich = best.sandwich(model.variability(x, model.data)) if model.weighted else None
     errors = errors if sandwich is None else np.sqrt(sandwich.diagonal())
-    others = _other_minima(model, best, region, errors, constant)
+    others = _other_minima(model, best, whole, errors, constant)
+    errors = _over_choices(model, best, whole, errors) if whole.choices else errors
     labels = parameters.labels
     result = Fit(
         method="weighted-likelihood" if model.weighted else "maximum-likelihood",
@@ -136,7 +153,8 @@ def fit(model: Model, *, fixed: Values | None = None, poi: str | None = None) ->
         nll=model.evaluate(x, model.data)[0] + constant,
         converged=True,
         pois=pois,
-        fixed=tuple(labels[i] for i in (~region.free).nonzero()[0]),
+        fixed=tuple(labels[i] for i in (~region.free).nonzero()[0] if i not in whole.choices),
+        choices={labels[i]: int(x[i]) for i in whole.choices},
         at_bound=tuple(labels[i] for i in best.at_bound.nonzero()[0]),
         other_minima=others,
         warnings=(
@@ -164,7 +182,15 @@ def _other_minima(
     scale = np.where(errors > 0, errors, np.inf)
     known, found = [best.minimum.x], []
     for value, x in sorted(best.minimum.others, key=lambda other: other[0]):
-        if all(np.abs((x - seen) / scale).max() > 0.02 for seen in known):
+        if switched := [p for p in region.choices if x[p] != best.minimum.x[p]]:
+            found.append(
+                OtherMinimum(
+                    value + constant,
+                    model.parameters.labels[switched[0]],
+                    model.parameters.named(x),
+                )
+            )
+        elif all(np.abs((x - seen) / scale).max() > 0.02 for seen in known):
             known.append(x)
             there = curvature_at(model, Minimum(x, value, x, []), model.data, region)
             if there.covariance.downhill is None:
@@ -172,6 +198,20 @@ def _other_minima(
                 label = model.parameters.labels[furthest]
                 found.append(OtherMinimum(value + constant, label, model.parameters.named(x)))
     return tuple(found)
+
+
+def _over_choices(model: Model, best: BestFit, region: Region, errors: Floats) -> Floats:
+    """Half the width of the stretch in which some choice's parabola is within ½ of the lowest."""
+    lowest = best.minimum
+    low, high = lowest.x - errors, lowest.x + errors
+    for value, x in lowest.others:
+        room = 1 - 2 * (value - lowest.value)
+        if room > 0 and (x != lowest.x)[list(region.choices)].any():
+            own = curvature_at(model, Minimum(x, value, 0 * x, []), model.data, region).errors()
+            common = (errors > 0) & (own > 0) & (own < np.inf)
+            low = np.where(common, np.minimum(low, x - own * math.sqrt(room)), low)
+            high = np.where(common, np.maximum(high, x + own * math.sqrt(room)), high)
+    return (high - low) / 2
 
 
 def _warnings(
@@ -204,8 +244,10 @@ def _warnings(
     flat = {i for group in checked.degenerate for i in group}
     if loose := [i for i in np.isinf(errors).nonzero()[0].tolist() if i not in flat]:
         warnings.append(f"The data do not bound {named(loose)}: the profile never rises by ½.")
-    if others:
-        names = ", ".join(dict.fromkeys(other.parameter for other in others))
+    rivals = (
+        o.parameter for o in others if not parameters.flat[parameters.index(o.parameter)].penalties
+    )
+    if names := ", ".join(dict.fromkeys(rivals)):
         warnings.append(
             f"The likelihood has other minima, along {names}. The errors describe only the best."
         )

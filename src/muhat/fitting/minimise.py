@@ -1,14 +1,17 @@
 """Minimisation with a policy: a failed descent is retried by stronger means."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Effort, Minima, Model, Region
+from muhat.core.fits import Effort, Minima, Region
+from muhat.fitting.envelope import envelope
 from muhat.fitting.ranges import search_ranges
+from muhat.model.model import Model
 
 THOROUGH = Effort(tolerance=1e-9, margin=0.1, restarts=4)
 NEAREST = THOROUGH._replace(margin=-1.0)
@@ -34,6 +37,9 @@ def minimise_each(
     effort: Effort = THOROUGH,
 ) -> Minima:
     """Fit every data set. Rows that fail by every means are marked as not converged."""
+    if region.choices:
+        held = partial(minimise_each, model, region=region._replace(choices=()), effort=effort)
+        return envelope(model, held, starts, datasets, region)
     minima = model.descend(starts, datasets, region, effort)
     if effort.margin >= 0:
         search_ranges(model, minima, datasets, region, effort)

@@ -12,11 +12,10 @@ from scipy.special import chdtrc
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
-from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number
 from muhat.fitting.fit import Fit, fit
 from muhat.model.functions.least_squares import as_points, least_squares
-from muhat.model.model import TermModel
+from muhat.model.model import Model
 
 MAX_DEGREE = 20
 _SAME_HEIGHT = 1e-4
@@ -97,11 +96,6 @@ def compare_nested(
     )
 
 
-def _observations(model: Model) -> Floats:
-    count = len(model.parameters)
-    return model.data[count:] if isinstance(model, TermModel) else model.data[:-count]
-
-
 def _require_comparable(models: list[Model]) -> None:
     if len(models) < 2:
         raise InputError("A comparison needs at least two models.")
@@ -111,7 +105,7 @@ def _require_comparable(models: list[Model]) -> None:
             "with hypotest or interval, which correct for the weights."
         )
     for before, after in pairwise(models):
-        if not np.array_equal(_observations(before), _observations(after)):
+        if not np.array_equal(before.observations, after.observations):
             raise InputError("The models describe different data, so they cannot be compared.")
         if len({int(np.isfinite(m.parameters.widths).sum()) for m in (before, after)}) > 1:
             raise InputError("Nested models have the same constraints. Fix a parameter instead.")

@@ -10,11 +10,12 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.fitting.best import best_fit
 from muhat.fitting.minimise import NEAREST, THOROUGH, Minimum, minimise
 from muhat.fitting.restarts import distinct, restarted
 from muhat.fitting.roots import power_step, rising_root
+from muhat.model.model import Model
 
 T = TypeVar("T")
 

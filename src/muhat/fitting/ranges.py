@@ -3,7 +3,8 @@
 import numpy as np
 
 from muhat.core.arrays import Floats, Ints
-from muhat.core.model import Effort, Minima, Model, Region
+from muhat.core.fits import Effort, Minima, Region
+from muhat.model.model import Model
 
 _ROUGH = Effort(tolerance=0.05, margin=-1.0, restarts=0)
 # The deepest dips are always followed down, and others if they look this close to the lowest.

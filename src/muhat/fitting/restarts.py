@@ -9,8 +9,9 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Budget, Effort, Model, Region
+from muhat.core.fits import Budget, Effort, Region
 from muhat.fitting.minimise import NEAREST, Minimum, minimise, scattered
+from muhat.model.model import Model
 
 _ROUGH = NEAREST._replace(tolerance=1e-3)
 _ROUGHER = NEAREST._replace(tolerance=0.03)

@@ -7,12 +7,11 @@ from typing import Any
 
 from muhat.core.errors import InputError, located
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.formats.json_text import read_json
 from muhat.formats.patches import Patch, patched
 from muhat.model import conventions
 from muhat.model.description import Description
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 # Readers are imported on use. Anything else is a datacard.
 _YAML = ("muhat.formats.model_yaml", "a YAML model", {"mass"})
@@ -55,26 +54,24 @@ def load(
     }
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(source, Mapping):
-        return binned_model(_described(source, given), literal)
+        return model_of(_described(source, given), literal)
     path = Path(source)
     with located(path):
         if path.suffix.lower() == ".json":
             # The parsed file is several times larger than the model, so it is freed first.
-            return binned_model(_described(read_json(path, packed=patch is None), given), literal)
+            return model_of(_described(read_json(path, packed=patch is None), given), literal)
         module, kind, accepted = _READERS.get(path.suffix.lower(), _DATACARD)
         _refuse_others(given, accepted, kind)
         # A joint model's files are loaded one by one, and ROOT departs from what some XML says.
         given |= {} if module == _DATACARD[0] else {"literal": literal}
         model: Model = import_module(module).read(path, **given)
-        if not isinstance(model, BinnedModel):
-            return model
         reading = conventions.literal if literal else conventions.with_non_negative_factors
         description = reading(model.description)
-        return model if description is model.description else BinnedModel(description)
+        return model if description is model.description else Model(description)
 
 
-def binned_model(description: Description, literal: bool) -> BinnedModel:
-    return BinnedModel(conventions.literal(description) if literal else description)
+def model_of(description: Description, literal: bool) -> Model:
+    return Model(conventions.literal(description) if literal else description)
 
 
 def _described(document: Any, options: dict[str, Any]) -> Description:

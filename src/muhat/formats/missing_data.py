@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from muhat.core.parameters import Values
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 
 def with_expected_data(
-    model: BinnedModel, channels: Collection[str], values: Values, warning: str
-) -> BinnedModel:
+    model: Model, channels: Collection[str], values: Values, warning: str
+) -> Model:
     """The model whose counts in these channels are its prediction at `values`."""
     expected = model.expected(values)
     description = model.description
@@ -17,6 +17,4 @@ def with_expected_data(
         replace(channel, observed=expected[channel.name]) if channel.name in channels else channel
         for channel in description.channels
     )
-    return BinnedModel(
-        replace(description, channels=filled, warnings=(warning, *description.warnings))
-    )
+    return Model(replace(description, channels=filled, warnings=(warning, *description.warnings)))

@@ -7,7 +7,6 @@ from typing import Any
 
 from muhat.core.errors import InputError, located, require_choice
 from muhat.core.files import PathLike, read_text
-from muhat.core.model import Model
 from muhat.formats.root_contents import contents_of
 from muhat.formats.root_files import RootFiles
 from muhat.formats.schema import Record
@@ -23,8 +22,8 @@ from muhat.formats.yaml_text import YamlDocument
 from muhat.model.building.axes import Contents
 from muhat.model.building.builder import Builder
 from muhat.model.building.histograms import Template, as_contents, as_numbers
+from muhat.model.model import Model
 from muhat.model.size import Tally
-from muhat.model.templates.channels import BinnedModel
 
 MAX_MODELS = 1000
 Reader = Callable[[YamlDocument, Path, float | None], Model]
@@ -67,6 +66,9 @@ def _read_binned(document: YamlDocument, folder: Path, mass: float | None) -> Mo
         "bin_by_bin": builder.bin_by_bin,
         "correlations": builder.correlate,
     }
+    for name, formula in file.functions.items():
+        with document.at("functions", name):
+            builder.function(name, formula)
     for section, add in sections.items():
         for index, entry in enumerate(getattr(file, section)):
             with document.at(section, index):
@@ -93,8 +95,7 @@ def _read_joint(document: YamlDocument, folder: Path, mass: float | None, litera
                 raise InputError(f"{name} is itself a joint model. List its models here.")
             own_mass = None if suffix in (".json", ".xml") else mass
             models[label] = model = load(path, mass=own_mass, literal=literal)
-            if isinstance(model, BinnedModel):
-                tally.add_model(model.description)
+            tally.add_model(model.description)
     return combine(models, poi=file.poi, separate_pois=file.separate_pois)
 
 
@@ -106,7 +107,7 @@ def _is_joint(path: Path) -> bool:
 
 def _on_use(reader: str) -> Reader:
     """Only those who use these kinds pay for importing them."""
-    return lambda *given: getattr(import_module("muhat.formats.yaml_terms"), reader)(*given)
+    return lambda *given: getattr(import_module("muhat.formats.yaml_functions"), reader)(*given)
 
 
 _KINDS: dict[str, Reader] = {

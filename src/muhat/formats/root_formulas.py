@@ -1,33 +1,15 @@
-"""RooFit's named formulas, which may use one another, as formulas of parameters alone."""
+"""RooFit's named formulas, which may use one another, as the named functions of a model."""
 
-import math
-import operator
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from muhat.core import formula
 from muhat.core.errors import InputError, located
 from muhat.formats.tformula import translate
 from muhat.model.size import Tally
 
-MAX_CHAIN = 40
 _POSITIONAL = re.compile(r"@([0-9]{1,6})|\bx\[([0-9]{1,6})\]")
-_OPERATIONS: dict[Any, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "<": operator.lt,
-    ">": operator.gt,
-    "<=": operator.le,
-    ">=": operator.ge,
-    "min": min,
-    "max": max,
-    "erf": math.erf,
-}
 
 
 class Function(NamedTuple):
@@ -41,49 +23,35 @@ class Function(NamedTuple):
 class Functions:
     """`parameter` is given each argument that is no function. It returns that parameter's name.
 
-    `warnings` collects what is surprising in ROOT's reading of the formulas expanded so far.
+    `translated` has the functions used so far, and `warnings` what is surprising in ROOT's
+    reading of them.
     """
 
     def __init__(self, functions: Mapping[str, Function], parameter: Callable[[str], str]) -> None:
-        self._functions = functions
-        self._parameter = parameter
-        self._expanded: dict[str, str] = {}
-        self._tally = Tally()
+        self._functions, self._parameter, self._tally = functions, parameter, Tally()
+        self.translated: dict[str, str] = {}
         self.warnings: list[str] = []
 
-    def expanded(self, name: str, chain: tuple[str, ...] = ()) -> str:
-        with located(self._functions[name].place):
-            if name in chain:
-                raise InputError(f"The formula {name!r} depends on itself.")
-            if len(chain) > MAX_CHAIN:
-                raise InputError(f"Formulas use one another deeper than the limit of {MAX_CHAIN}.")
-        if name not in self._expanded:
-            function = self._functions[name]
-            with located(function.place):
-                text, remarks = translate(_with_names(function), function.arguments)
-                inner = formula.names_in(text)
+    def use(self, name: str) -> str:
+        """The formula that stands for this function."""
+        waiting, texts = [name], {}
+        while waiting:
+            if (own := waiting.pop()) in self.translated or own in texts:
+                continue
+            with located((function := self._functions[own]).place):
+                texts[own], remarks = translate(_with_names(function), function.arguments)
+                self._tally.add("characters in formulas", len(texts[own]))
+                waiting += [n for n in formula.names_in(texts[own]) if n in self._functions]
             self.warnings += [f"{function.place}: {remark}" for remark in remarks]
-            for other in inner:
-                if other in self._functions:
-                    self.expanded(other, (*chain, name))
-            with located(function.place):
-                self._expanded[name] = self._expand(text)
-                self._tally.add("characters in formulas", len(self._expanded[name]))
-        return self._expanded[name]
-
-    def _expand(self, text: str) -> str:
-        replacements = {}
-        for name in formula.names_in(text):
-            if name in self._functions:
-                replacements[name] = f"({self._expanded[name]})"
-            else:
-                replacements[name] = formula.quoted(self._parameter(name))
-        uses = (str(step.value) for step in formula.parse(text) if step.kind == "name")
-        if sum(len(replacements[name]) for name in uses) > formula.MAX_LENGTH:
-            raise InputError(
-                f"The formula grows past the limit of {formula.MAX_LENGTH:,} characters."
-            )
-        return formula.substitute(text, replacements)
+        with located(self._functions[name].place):
+            order = formula.functions_in_order([formula.quoted(name)], texts)
+        for own in order:
+            with located(self._functions[own].place):
+                names = [n for n in formula.names_in(texts[own]) if n not in self._functions]
+                self.translated[own] = formula.substitute(
+                    texts[own], {n: self._parameter(n) for n in names}
+                )
+        return formula.quoted(name)
 
 
 def _with_names(function: Function) -> str:
@@ -97,16 +65,3 @@ def _with_names(function: Function) -> str:
         return formula.quoted(function.arguments[position])
 
     return _POSITIONAL.sub(name, function.expression.strip("'\""))
-
-
-def value_of(text: str, values: Callable[[str], float]) -> float:
-    """A formula's value, given each parameter's. It is NaN or infinite outside its domain."""
-    stack: list[np.float64] = []
-    with np.errstate(all="ignore"):
-        for kind, value, arity in formula.parse(text):
-            if kind == "operation":
-                operation = _OPERATIONS.get(value) or getattr(np, str(value))
-                stack[-arity:] = [np.float64(operation(*stack[-arity:]))]
-            else:
-                stack.append(np.float64(values(str(value)) if kind == "name" else value))
-    return float(stack[0])

@@ -1,4 +1,4 @@
-"""muhat's own JSON format, which holds any binned description exactly.
+"""muhat's own JSON format, which holds any description without Python functions exactly.
 
 The records below are the format. They are apart from the description's classes so that files
 outlive changes to those: a change here needs a new version, and a reader for the old one.
@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,7 +17,6 @@ from pydantic import Discriminator, Field, Tag, ValidationError
 
 from muhat.core.errors import InputError
 from muhat.core.files import PathLike, write_text
-from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.core.result import Result, Table, plain
 from muhat.formats.schema import Items, Record, first_problem
@@ -30,16 +30,14 @@ from muhat.model.description import (
     Description,
     HistoSys,
     NormSys,
+    OtherChannel,
     Sample,
     Scheme,
 )
-from muhat.model.usage import description_of
+from muhat.model.model import Model, description_of
 
 FORMAT_VERSION = 2
-_INSTEAD = (
-    "The file form of such a model is YAML, of the kind unbinned, histogram, least-squares or "
-    "custom, or joint for a combination. Every command reads those."
-)
+_OTHERS = "muhat.formats.saved_channels"  # imported on use
 _CONSTRAINTS = {"gaussian": Gaussian, "poisson": Poisson, "uniform": Uniform}
 _KINDS = {constraint: kind for kind, constraint in _CONSTRAINTS.items()}
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -71,6 +69,7 @@ class _Parameter(Record):
     fixed: bool = False
     file_range: tuple[float, float] | None = None  # since version 2
     guessed: bool = False  # since version 2
+    penalties: tuple[_Finite, ...] = ()  # since version 2
 
 
 _Definition = Annotated[
@@ -120,6 +119,7 @@ class _Sample(Record):
     floor: float | None = None
     renormalised: bool = False
     non_negative: bool | None = None  # since version 2
+    bin_formulas: tuple[str, ...] = ()  # since version 2
 
 
 class _Axis(Record):
@@ -148,13 +148,15 @@ class _Correlation(Record):
 
 class _File(Record):
     muhat_format: int
-    kind: Literal["binned"]
+    kind: Literal["binned"] = "binned"  # only in version 1
     channels: tuple[_Channel, ...]
     parameters: tuple[tuple[str, _Definition], ...]  # pairs, because their order matters
     pois: tuple[str, ...]
     correlations: tuple[_Correlation, ...] = ()
     groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    functions: dict[str, str] = Field(default_factory=dict)  # since version 2
+    other_channels: Items[Any] = Field(default_factory=list)  # since version 2; see saved_channels
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -170,15 +172,15 @@ class Saved(Result):
 
 
 def save(model: Model, file: PathLike) -> Saved:
-    """Write a binned model to a .json file, from which `load` gives the same model back."""
-    description = description_of(model, _INSTEAD)
-    document = {"muhat_format": FORMAT_VERSION, "kind": "binned", **_encoded(description)}
+    """Write a model without Python functions to a .json file, from which `load` gives it back."""
+    description = description_of(model)
+    document = {"muhat_format": FORMAT_VERSION, **_encoded(description)}
     document["parameters"] = list(document["parameters"].items())
     write_json(document, file)
     return Saved(
         method=f"muhat format {FORMAT_VERSION}",
         file=str(file),
-        channels=tuple(channel.name for channel in description.channels),
+        channels=tuple(channel.name for channel in description.all_channels),
         pois=description.pois,
         parameters=len(model.parameters),
         warnings=description.warnings,
@@ -197,12 +199,14 @@ def _encoded(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return value.tolist() if np.isfinite(value).all() else plain(value)
+    if isinstance(value, OtherChannel):
+        value = import_module(_OTHERS).channel_fields(value)
     if isinstance(value, Mapping):
-        return {key: _encoded(item) for key, item in value.items()}
+        return {key: _encoded(item) for key, item in value.items() if item is not None}
     if isinstance(value, Description | Channel | Sample) or hasattr(value, "_asdict"):
         fields = value._asdict() if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]
         kind = {"kind": _KINDS[type(value)]} if type(value) in _KINDS else {}
-        return kind | {key: _encoded(item) for key, item in fields.items() if item is not None}
+        return kind | _encoded(fields)
     return list(map(_encoded, value)) if isinstance(value, list | tuple) else plain(value)
 
 
@@ -229,6 +233,8 @@ def describe_saved(document: Mapping[str, Any]) -> Description:
         correlations=tuple(map(_correlation, file.correlations)),
         groups=file.groups,
         warnings=file.warnings,
+        functions=file.functions,
+        other_channels=tuple(import_module(_OTHERS).read_channel(c) for c in file.other_channels),
     )
     # Version 1 stored the upper bound of a signal strength, and every method lifted it.
     return without_scan_range(description) if file.muhat_format == 1 else description

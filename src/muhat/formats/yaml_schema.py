@@ -84,7 +84,7 @@ class FactorEntry(Selection):
 
 
 class FormulaEntry(Selection):
-    formula: str
+    formula: str | Items[str]
 
 
 class RateEntry(Selection):
@@ -144,6 +144,7 @@ class BinnedFile(Record):
     bin_by_bin: Section[BinByBinEntry] = []
     parameters: Named[ParameterEntry] = {}
     correlations: Section[CorrelationEntry] = []
+    functions: Named[str] = {}
     groups: Named[Several[str]] = {}
 
 

@@ -9,15 +9,11 @@ from scipy.special import chdtrc, kl_div, ndtr
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.fitting.best import BestFit
 from muhat.fitting.covariance import Covariance
 from muhat.frequentist.calculators.ties import Ties, ties_from
-from muhat.model.functions.least_squares import SquaresTerm
-from muhat.model.model import TermModel
-from muhat.model.parametric.samples import SampleTerm
-from muhat.model.templates.channels import BinnedModel
-from muhat.model.term import Term
+from muhat.model.model import Model
 
 _EMPTY = 1e-6  # a bin with a smaller mean holds no information
 _LEAST_MEAN, _LEAST_OUTCOMES, _TOLERATED_SHIFT = 10.0, 100.0, 0.02
@@ -32,10 +28,14 @@ def deviances(model: Model, points: Floats, values: Floats, datasets: Floats) ->
     parameters = model.parameters
     # The constraint of a parameter that the model fixes is a constant, not a measurement.
     columns = [2 * values - np.nansum(parameters.pulls(points[0])[parameters.fixed] ** 2)]
-    if isinstance(model, BinnedModel):
-        means = np.maximum(model.means_each(points), 1e-300)
-        terms = 2 * kl_div(datasets[:, : model.layout.bins], means)
-        columns += list(np.add.reduceat(terms, model.layout.first_bins[:-1], axis=1).T)
+    for p, parameter in enumerate(parameters.flat):  # nor is a penalty part of the deviance
+        if parameter.penalties:
+            columns[0] = columns[0] - 2 * np.take(parameter.penalties, points[:, p].astype(int))
+    if model.bins:
+        terms = 2 * kl_div(
+            datasets[:, model.bins.entries], np.maximum(model.bin_means(points), 1e-300)
+        )
+        columns += list(np.add.reduceat(terms, model.bins.firsts[:-1], axis=1).T)
     return np.maximum(np.column_stack(columns), 0)
 
 
@@ -61,12 +61,15 @@ def large_count_laws(model: Model, best: BestFit, region: Region) -> list[ChiSqu
     constrained = np.isfinite(model.parameters.widths)
     # A constraint that the user's hypothesis contradicts is one more measurement.
     held = int((constrained & ~region.free & ~model.parameters.fixed).sum())
+    if region.choices:  # The choice among shapes is no χ² matter, so only toys will do.
+        laws = large_count_laws(model, best, model.narrowed(region, best.minimum.x))
+        return [law._replace(holds=False) for law in laws]
     loose = region.free & ~constrained
-    if isinstance(model, BinnedModel):
-        return _channel_laws(model, best, region, loose, held)
-    if not isinstance(model, TermModel) or model.weighted:
+    if model.bins:
+        return _channel_laws(model, model.bins.firsts, best, region, loose, held)
+    if model.measurements is None:
         raise InputError(_NO_SATURATED_MODEL)
-    dof = sum(map(_measurements, model.terms)) + held - int(loose.sum())
+    dof = model.measurements + held - int(loose.sum())
     stopped = _stopped(best.minimum.x, best.errors(), region, loose)
     cells = model.cells(best.minimum.x[None])
     means = cells.asimov(best.minimum.x)[cells.is_count]
@@ -81,8 +84,10 @@ def deviance_ties(model: Model, x: Floats, total: float, leverage: Floats | None
     cells = model.cells(x[None])
     counts, means = (data[cells.is_count] for data in (cells.placed(model.data), cells.asimov(x)))
     followed = np.zeros(len(counts), dtype=bool)
-    if leverage is not None:  # the entries after the bins are Poisson constraints
-        followed = np.append(leverage > 0.5, np.ones(len(counts) - len(leverage), dtype=bool))
+    if leverage is not None and model.bins:  # the counts outside the bins are Poisson constraints
+        followed = cells.is_count.copy()
+        followed[model.bins.entries] = leverage > 0.5
+        followed = followed[cells.is_count]
     means = np.maximum(means, _EMPTY)
     counts, means = counts[~followed], means[~followed]
     own = 2 * kl_div(counts, means)
@@ -93,14 +98,6 @@ def deviance_ties(model: Model, x: Floats, total: float, leverage: Floats | None
     return ties_from(total - own.sum(), counts, own, steps, steps)
 
 
-def _measurements(term: Term) -> int:
-    if isinstance(term, SquaresTerm) and term.loss == "squares":
-        return len(term.data)
-    if isinstance(term, SampleTerm) and term.sample.edges is not None:
-        return len(term.sample.edges) - (1 if term.extended else 2)
-    raise InputError(_NO_SATURATED_MODEL)
-
-
 def _stopped(x: Floats, errors: Floats, region: Region, loose: Flags) -> float:
     """The mean number of parameters that a bound stops, and that so use no degree of freedom."""
     rooms = np.abs(region.bounds - x).min(axis=0)
@@ -109,14 +106,14 @@ def _stopped(x: Floats, errors: Floats, region: Region, loose: Flags) -> float:
 
 
 def _channel_laws(
-    model: BinnedModel, best: BestFit, region: Region, loose: Flags, held: int
+    model: Model, firsts: list[int], best: BestFit, region: Region, loose: Flags, held: int
 ) -> list[ChiSquared]:
     """Each channel's deviance is matched to a scaled χ² (Satterthwaite).
 
     The residuals have the covariance M = 1 − A·Σ·Aᵀ, with A = (∂ν/∂θ)/√ν and Σ the inverse of
     the Fisher matrix. Over a channel's bins, the mean is tr M and the variance 2·tr M².
     """
-    x, means = best.minimum.x, model.means(best.minimum.x)
+    x, means = best.minimum.x, model.bin_means(best.minimum.x[None])[0]
     filled = means > _EMPTY
     slopes = _slopes(model, best, region) * (filled / np.sqrt(np.maximum(means, _EMPTY)))[:, None]
     covariance = Covariance(model.hessian(x, model.asimov(x)), region.free)
@@ -127,7 +124,7 @@ def _channel_laws(
     stopped = _stopped(x, np.sqrt(covariance.variances), region, loose)
     leverage = np.zeros(len(means))
     laws = [ChiSquared(dof, 1.0, _holds(means[filled], dof, stopped), leverage)]
-    for first, last in pairwise(model.layout.first_bins):
+    for first, last in pairwise(firsts):
         rows, used = slopes[first:last], filled[first:last]
         residuals = np.diag(1.0 * used) - rows @ np.transpose([covariance.times(r) for r in rows])
         leverage[first:last] = used - residuals.diagonal()
@@ -137,16 +134,16 @@ def _channel_laws(
     return laws
 
 
-def _slopes(model: BinnedModel, best: BestFit, region: Region) -> Floats:
+def _slopes(model: Model, best: BestFit, region: Region) -> Floats:
     """∂ν/∂θ by differences that stay within the bounds; zero for a fixed parameter."""
     x, errors = best.minimum.x, best.errors()
     steps = 1e-3 * np.where(np.isfinite(errors) & (errors > 0), errors, np.maximum(np.abs(x), 1))
-    slopes = np.zeros((model.layout.bins, len(x)))
+    slopes = np.zeros((model.bin_means(x[None]).size, len(x)))
     for index in np.flatnonzero(region.free):
         points = np.tile(x, (2, 1))
         ends = np.clip(x[index] + steps[index] * np.array([-1, 1]), *region.bounds[:, index])
         points[:, index] = ends
-        slopes[:, index] = np.diff(model.means_each(points), axis=0)[0] / (ends[1] - ends[0] or 1)
+        slopes[:, index] = np.diff(model.bin_means(points), axis=0)[0] / (ends[1] - ends[0] or 1)
     return slopes
 
 

@@ -13,7 +13,6 @@ from scipy.special import erfcx
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.core.records import WORST_ERROR
 from muhat.core.result import UNEXPORTED
 from muhat.exact.normal import log_p_to_z
@@ -27,6 +26,7 @@ from muhat.frequentist.calculators.sums import MOST_FOR_TEST, summed_outcomes
 from muhat.frequentist.calculators.validity import significance_holds
 from muhat.frequentist.records import Significance
 from muhat.frequentist.statistics import Q0
+from muhat.model.model import Model
 from muhat.toys.blocks import Key, Runner, on_demand
 from muhat.toys.mixture import Mixture, mixed_stream
 from muhat.toys.sources import FREQUENTIST, PRIOR_PREDICTIVE, Ensemble

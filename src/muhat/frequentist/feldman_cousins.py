@@ -17,7 +17,6 @@ from scipy.special import ndtri
 
 from muhat.core.arrays import Floats
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, number
 from muhat.exact.intervals import MAX_COUNT, MAX_LEVEL, poisson_interval
 from muhat.fitting.best import poi_index
@@ -33,6 +32,7 @@ from muhat.frequentist.inversion import End, Windows, farthest_accepted
 from muhat.frequentist.profile_interval import interval_of, segments_below
 from muhat.frequentist.records import ConfidenceInterval
 from muhat.frequentist.statistics import TTILDE, ordering
+from muhat.model.model import Model
 from muhat.toys.blocks import Key, Runner, on_demand
 from muhat.toys.mixture import Mixture, mixed_stream
 from muhat.toys.sources import FREQUENTIST, Ensemble

@@ -9,7 +9,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, require_choice, require_precision
 from muhat.core.files import PathLike
-from muhat.core.model import Effort, Model, Region
+from muhat.core.fits import Effort, Region
 from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number
 from muhat.fitting.best import best_fit
@@ -18,7 +18,7 @@ from muhat.frequentist.calculators.batch import TOY_EFFORT, TRIAL_TOYS, sufficie
 from muhat.frequentist.calculators.chooser import Unsuitable, choose, toys_asked_for
 from muhat.frequentist.deviances import deviance_ties, deviances, large_count_laws
 from muhat.frequentist.records import Basis, probability_cell
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.toys.blocks import Job, Runner, block_size
 from muhat.toys.sources import FREQUENTIST
 from muhat.toys.weighted import WeightedToys, failure_warnings, plain
@@ -159,7 +159,7 @@ def goodness_of_fit(
         observed.tolist(), (law.dof for law in laws), found.p_values, found.errors, strict=True
     )
     total, *by_channel = parts
-    channels = model.description.channels if isinstance(model, BinnedModel) else ()
+    channels = model.predictions if model.bins else ()
     penalty = total[0] - float(observed[1:].sum()) if channels else 0.0
     return GoodnessOfFit(
         method=found.method,

@@ -11,7 +11,6 @@ from scipy.special import ndtr
 
 from muhat.core.errors import InferenceError
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.core.records import BAND, WORST_ERROR
 from muhat.frequentist.calculators.asymptotic import tested
 from muhat.frequentist.calculators.chooser import choose, toys_asked_for
@@ -23,6 +22,7 @@ from muhat.frequentist.calculators.validity import approximate_tests
 from muhat.frequentist.exclusion import Tails, tails_of
 from muhat.frequentist.records import Histograms, HypothesisTest
 from muhat.frequentist.statistics import statistic_named
+from muhat.model.model import Model
 from muhat.toys.blocks import Runner, on_demand
 from muhat.toys.executors import require_toys
 from muhat.toys.shards import Shard, StoredToys, require_shard_options, run_shard

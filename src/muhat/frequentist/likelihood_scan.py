@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.model import Model
 from muhat.core.result import Result, Table, number
 from muhat.fitting.best import calibrated_for
 from muhat.fitting.profile import restarting
 from muhat.frequentist.profile_interval import free_profile, segments_below
+from muhat.model.model import Model
 
 MAX_SCAN_POINTS = 100_000
 _SCANNED_SIGMAS = 3.2

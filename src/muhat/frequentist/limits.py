@@ -13,7 +13,6 @@ from scipy.special import ndtr
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.core.records import BAND
 from muhat.frequentist.calculators.asymptotic import Asymptotics, range_warnings, traced
 from muhat.frequentist.calculators.chooser import Unsuitable, choose
@@ -26,6 +25,7 @@ from muhat.frequentist.calculators.validity import approximate_cls
 from muhat.frequentist.exclusion import Limits, Rule, asymptotic_clsb
 from muhat.frequentist.records import FrequentistLimit
 from muhat.frequentist.statistics import Statistic, statistic_named
+from muhat.model.model import Model
 from muhat.toys.blocks import Runner, on_demand
 from muhat.toys.executors import require_toys
 from muhat.toys.shards import Shard, StoredToys, require_shard_options, run_shard

@@ -13,7 +13,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.files import PathLike
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.exact.arguments import require_number
@@ -22,6 +22,7 @@ from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import minimise_each
 from muhat.frequentist.calculators.batch import TOY_EFFORT
 from muhat.frequentist.records import Basis
+from muhat.model.model import Model
 from muhat.toys.blocks import Job, Runner, block_size
 from muhat.toys.executors import require_toys
 from muhat.toys.mixture import Mixture

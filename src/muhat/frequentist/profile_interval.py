@@ -7,12 +7,13 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import ndtri
 
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.core.result import UNEXPORTED
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import THOROUGH
 from muhat.fitting.profile import Profile, restarting
 from muhat.frequentist.records import ConfidenceInterval
+from muhat.model.model import Model
 
 _GAP_POINTS = 16
 

@@ -13,8 +13,8 @@ from scipy import ndimage
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError, require_choice, require_level
 from muhat.core.files import PathLike
+from muhat.core.fits import Effort, Region
 from muhat.core.levels import ONE_SIGMA
-from muhat.core.model import Effort, Model, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
 from muhat.fitting.minimise import minimise_each
 from muhat.fitting.profile import restarting
@@ -25,6 +25,7 @@ from muhat.frequentist.calculators.validity import RIVAL_RISE, profile_covers
 from muhat.frequentist.profile_interval import free_profile, segments_below
 from muhat.frequentist.records import Basis
 from muhat.frequentist.surface import Plane, Ranges, Surface, pair_of, plane_for
+from muhat.model.model import Model
 from muhat.toys.blocks import Job, Runner, block_size
 from muhat.toys.sources import FREQUENTIST
 from muhat.toys.weighted import WeightedToys, failure_warnings, plain

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from muhat.core.errors import InputError, unknown
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
+from muhat.model.model import Model
 
 
 class Statistic(NamedTuple):

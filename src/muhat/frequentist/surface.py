@@ -9,12 +9,13 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.fitting.best import poi_index
 from muhat.fitting.minimise import NEAREST, THOROUGH, minimise, minimise_each
 from muhat.fitting.profile import restarting
 from muhat.frequentist.profile_interval import free_profile, segments_below
 from muhat.frequentist.statistics import ordering
+from muhat.model.model import Model
 
 Ranges = Mapping[str, Sequence[float]]
 

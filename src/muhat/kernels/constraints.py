@@ -18,6 +18,7 @@ class Constraints(NamedTuple):
     correlated: Ints
     correlated_column: Ints  # in the metric
     whitening: Floats  # turns the correlated residuals into independent pulls
+    precision: Floats  # the inverse of their covariance
 
 
 @inner
@@ -77,6 +78,15 @@ def add_constraint_curvature(constraints: Constraints, x: Floats, curvature: Flo
         curvature[p] += constraints.precision_above[i] if above else constraints.precision_below[i]
     for p in constraints.poisson:
         curvature[p] += auxiliary[p] / (x[p] * x[p]) if auxiliary[p] > 0 else 0.0
+
+
+@inner
+def add_correlations(constraints: Constraints, matrix: Floats) -> None:
+    """Add the second derivatives of the correlated terms, in the metric's columns."""
+    columns = constraints.correlated_column
+    for i in range(columns.size):
+        for j in range(columns.size):
+            matrix[columns[i], columns[j]] += constraints.precision[i, j]
 
 
 @inner

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.backend.records import Record
+from muhat.kernels.likelihood import State, evaluate, linearise, use_data
 from muhat.kernels.linear import add_multiple, copy, dot
 from muhat.kernels.minimiser.metric import Factors, Metric, factorise, solve
-from muhat.kernels.primitives import State, evaluate, linearise, use_data
 
 # Trajectories feel walls as springs, and so bounce. Their ends are judged by the true density.
 _SOFTNESS = 0.2

@@ -7,7 +7,7 @@ from inspect import signature
 from typing import Any
 
 from muhat.core.errors import require_choice, require_level, require_precision
-from muhat.core.model import Model
+from muhat.model.model import Model
 
 # A method that needs no random numbers has no use for these, and that deserves no warning.
 _HARMLESS = {"seed", "precision", "workers", "executor", "store"}

@@ -3,10 +3,10 @@
 from concurrent.futures import Executor
 
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.fitting.best import calibrated_for
 from muhat.frequentist.records import HypothesisTest
 from muhat.methods.dispatch import run_method
+from muhat.model.model import Model
 
 METHODS = {
     "cls": "frequentist.hypotest.chosen_test",

@@ -5,10 +5,10 @@ from concurrent.futures import Executor
 
 from muhat.core.files import PathLike
 from muhat.core.levels import ONE_SIGMA
-from muhat.core.model import Model
 from muhat.core.records import Interval
 from muhat.fitting.best import calibrated_for
 from muhat.methods.dispatch import run_method
+from muhat.model.model import Model
 
 METHODS = {
     "auto": "frequentist.feldman_cousins.chosen_interval",

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.core.records import Limit
 from muhat.fitting.best import calibrated_for
 from muhat.methods.dispatch import run_method
+from muhat.model.model import Model
 
 METHODS = {
     "cls": "frequentist.limits.cls_limit",

@@ -8,17 +8,18 @@ import numpy as np
 
 from muhat.core.errors import InputError, located
 from muhat.core.formula import quoted
-from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, components
-from muhat.model.description import Correlation, Description
+from muhat.model.building.options import DEFAULT_CHANNEL
+from muhat.model.description import Correlation, Description, OtherChannel
 from muhat.model.editing import renamed
+from muhat.model.model import Model
 from muhat.model.sharing import Definition, share
-from muhat.model.templates.channels import BinnedModel
 from muhat.model.usage import (
-    description_of,
     interpolated_names,
     per_bin_names,
-    with_formulas,
+    used_names,
+    with_functions,
+    with_new_names,
 )
 
 
@@ -40,44 +41,65 @@ def combine(
         raise InputError("There are no models to combine.")
     if strangers := [model for model in models.values() if not isinstance(model, Model)]:
         raise InputError(f"Expected a model to combine, not {strangers[0]!r:.60}.")
-    renames = {label: dict.fromkeys(m.pois[:1], poi) if poi else {} for label, m in models.items()}
-    all_binned = all(isinstance(model, BinnedModel) for model in models.values())
+    parts = {label: model.description for label, model in models.items()}
     if poi is None and not separate_pois:
-        _require_common_poi(list(models.values()), all_binned)
-    if all_binned:
-        return _combined(models, renames, labelled)
-    from muhat.model.joint import binned_within, joint_model
-
-    binned = {label: part for label, model in models.items() if (part := binned_within(model))}
-    return joint_model(models, renames, _combined(binned, renames, labelled) if binned else None)
-
-
-def _combined(
-    models: Mapping[str, Model], renames: Mapping[str, Mapping[str, str]], labelled: bool
-) -> BinnedModel:
-    parts = {}
-    for label, model in models.items():
-        part = _labelled(description_of(model), label) if labelled else description_of(model)
-        names = {old: new for old, new in renames[label].items() if old in part.parameters}
-        parts[label] = renamed(part, names) if names else part
-    channels = Counter(channel.name for part in parts.values() for channel in part.channels)
+        _require_common_poi(list(parts.values()))
+    others = [
+        id(channel) for part in parts.values() for channel in map(_identity, part.other_channels)
+    ]
+    if len(set(others)) < len(others):
+        raise InputError("The data of one of the models are already in the combination.")
+    taken = Counter(channel.name for part in parts.values() for channel in part.all_channels)
+    for label, part in parts.items():
+        with located(label):
+            part = _labelled(part, label, labelled, taken)
+            if poi and part.pois and poi != part.pois[0]:
+                if part.other_channels and poi in part.parameters:
+                    raise InputError(f"It already has another parameter called {poi!r}.")
+                part = renamed(part, {part.pois[0]: poi})
+        parts[label] = part
+    channels = Counter(channel.name for part in parts.values() for channel in part.all_channels)
     if repeated := [name for name, count in channels.items() if count > 1]:
         raise InputError(
             f"Several models have a channel {repeated[0]!r}. If they hold different events, "
             "give each model a label; if the same, mask the channel in all but one."
         )
-    return BinnedModel(_joined(_in_common_units(_with_own_statistics(parts))))
+    return Model(_joined(_with_own_functions(_in_common_units(_with_own_statistics(parts)))))
 
 
-def _labelled(description: Description, label: str) -> Description:
-    channels = (dataclasses.replace(c, name=f"{label}_{c.name}") for c in description.channels)
-    return dataclasses.replace(description, channels=tuple(channels))
+def _identity(channel: OtherChannel) -> object:
+    """What stays the same object when a channel is renamed or respelled."""
+    return next(
+        getattr(channel, field)
+        for field in ("events", "points", "columns")
+        if hasattr(channel, field)
+    )
 
 
-def _require_common_poi(parts: list[Model], all_binned: bool) -> None:
-    """Other kinds often take their parameter of interest by default, so any shared one will do."""
+def _labelled(
+    part: Description, label: str, labelled: bool, taken: Mapping[str, int]
+) -> Description:
+    """A channel that nobody has named takes the label for its name."""
+
+    def name(old: str, is_template: bool) -> str:
+        if not is_template and old == DEFAULT_CHANNEL:
+            return label if labelled or taken[old] > 1 else old
+        return f"{label}_{old}" if labelled or (taken[old] > 1 and not is_template) else old
+
+    return dataclasses.replace(
+        part,
+        channels=tuple(dataclasses.replace(c, name=name(c.name, True)) for c in part.channels),
+        other_channels=tuple(
+            dataclasses.replace(c, name=name(c.name, False)) for c in part.other_channels
+        ),
+    )
+
+
+def _require_common_poi(parts: list[Description]) -> None:
+    """Unbinned models often take their parameter of interest by default, so any shared one will do."""
+    lenient = any(part.other_channels for part in parts)
     for part in parts[1:]:
-        ours, theirs = (set(m.pois if all_binned else m.parameters) for m in (parts[0], part))
+        ours, theirs = (set(m.parameters if lenient else m.pois) for m in (parts[0], part))
         if ours.isdisjoint(theirs):
             raise InputError(
                 f"The parameters of interest differ ({', '.join(parts[0].pois)} and "
@@ -113,15 +135,18 @@ def _in_common_units(parts: dict[str, Description]) -> dict[str, Description]:
     for part in parts.values():
         for name, definition in part.parameters.items():
             constraints.setdefault(name, set()).add(components(definition)[0].constraint)
+    elsewhere = set().union(*(used_names(p.other_channels, p.functions) for p in parts.values()))
     differing = [
         name
         for name, found in constraints.items()
-        if len(found) > 1 and all(isinstance(c, Gaussian) and c.sigma_above is None for c in found)
+        if name not in elsewhere
+        and len(found) > 1
+        and all(isinstance(c, Gaussian) and c.sigma_above is None for c in found)
     ]
-    return {label: _as_pulls(part, differing) for label, part in parts.items()}
+    return {label: _as_pulls(part, label, differing) for label, part in parts.items()}
 
 
-def _as_pulls(part: Description, names: list[str]) -> Description:
+def _as_pulls(part: Description, label: str, names: list[str]) -> Description:
     untouchable = {*interpolated_names(part.channels), *per_bin_names(part.channels), *part.pois}
     parameters, formulas = dict(part.parameters), {}
     for name in names:
@@ -139,18 +164,46 @@ def _as_pulls(part: Description, names: list[str]) -> Description:
         "replaces its old value."
         for name, formula in formulas.items()
     ]
-    return _warned(
-        dataclasses.replace(with_formulas(part, formulas), parameters=parameters), warnings
+    # The old parameter's place is taken by a function of the pull.
+    values = {name: f"{name} in {label}" for name in formulas}
+    changed = with_functions(
+        with_new_names(part, values), {values[n]: f for n, f in formulas.items()}
     )
+    kept = {"groups": part.groups, "correlations": part.correlations, "parameters": parameters}
+    return _warned(dataclasses.replace(changed, **kept), warnings)  # type: ignore[arg-type]
+
+
+def _with_own_functions(parts: dict[str, Description]) -> dict[str, Description]:
+    """Functions belong to their own model, so one whose name is used elsewhere gets its label."""
+    counts = Counter(
+        name for part in parts.values() for name in (*part.parameters, *part.functions)
+    )
+    return {
+        label: with_new_names(part, names)
+        if (names := {n: f"{label}_{n}" for n in part.functions if counts[n] > 1})
+        else part
+        for label, part in parts.items()
+    }
 
 
 def _joined(parts: dict[str, Description]) -> Description:
     parameters: dict[str, Definition] = {}
     correlations: list[Correlation] = []
     groups: dict[str, tuple[str, ...]] = {}
-    for label, part in parts.items():
+    loose = set().union(*(used_names(p.other_channels, p.functions) for p in parts.values()))
+    for label, part in sorted(parts.items(), key=lambda entry: not entry[1].other_channels):
         with located(label):
             for name, definition in part.parameters.items():
+                known = parameters.get(name)
+                if (
+                    name in loose
+                    and isinstance(known, Parameter)
+                    and isinstance(definition, Parameter)
+                ):
+                    parameters[name], definition = (
+                        _completed(known, definition),
+                        _completed(definition, known),
+                    )
                 share(parameters, name, definition)
         correlations += [c for c in part.correlations if not _among(c, correlations)]
         for name, members in part.groups.items():
@@ -161,8 +214,21 @@ def _joined(parts: dict[str, Description]) -> Description:
         pois=tuple(dict.fromkeys(poi for part in parts.values() for poi in part.pois)),
         correlations=tuple(correlations),
         groups=groups,
+        functions={name: text for part in parts.values() for name, text in part.functions.items()},
+        other_channels=tuple(channel for part in parts.values() for channel in part.other_channels),
         warnings=tuple(dict.fromkeys(note for part in parts.values() for note in part.warnings)),
     )
+
+
+def _completed(parameter: Parameter, other: Parameter) -> Parameter:
+    """Outside templates, a constraint or a fixed value needs stating in one model only."""
+    if parameter.constraint is None and other.constraint is not None:
+        parameter = parameter._replace(constraint=other.constraint)
+        if not parameter.fixed:
+            parameter = parameter._replace(start=other.start, guessed=False)
+    if other.fixed and not parameter.fixed:
+        return parameter._replace(start=other.start, fixed=True)
+    return parameter
 
 
 def _among(correlation: Correlation, known: list[Correlation]) -> bool:

@@ -72,7 +72,7 @@ class ConstraintTerms:
         self.colouring = self._colouring([matrix for _, matrix in correlations])
         inverse = np.tril(np.linalg.inv(self.colouring)) if names else self.colouring
         self.whitening, alone = np.ascontiguousarray(inverse), self.below != 0
-        alone[self.correlated] = False
+        alone[self.correlated], self.precision = False, self.whitening.T @ self.whitening
         self.gaussian = np.flatnonzero(alone)
         self.poisson = np.flatnonzero(self.rate)
         widths = (self.below + self.above)[self.gaussian] / 2
@@ -98,6 +98,7 @@ class ConstraintTerms:
             self.correlated,
             column[self.correlated],
             self.whitening,
+            self.precision,
         )
 
     def constant(self, auxiliary: Floats) -> float:
@@ -138,7 +139,7 @@ class ConstraintTerms:
         varied = free[self.correlated]
         if varied.any():
             # Conditional on the correlated parameters that are held.
-            precision, chosen = self.whitening.T @ self.whitening, self.correlated[varied]
+            precision, chosen = self.precision, self.correlated[varied]
             covariance = np.linalg.inv(precision[np.ix_(varied, varied)])
             held = (x - self.observed)[self.correlated[~varied]]
             mean = self.observed[chosen] - covariance @ precision[np.ix_(varied, ~varied)] @ held

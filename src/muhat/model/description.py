@@ -1,21 +1,25 @@
-"""A binned likelihood as plain, named, frozen data. Every reader produces one.
+"""A likelihood as plain, named, frozen data. Every reader produces one.
 
-A sample's yield in a bin is
+In a template channel, a sample's yield in a bin is
 
-    (product of factors, formulas and rates) × (product of bin factors) × template
+    (product of factors, formulas and rates) × (product of bin factors and formulas) × template
 
 and a bin's mean is the sum over samples plus its pooled simulation errors.
 """
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from muhat.core.arrays import Floats
-from muhat.core.parameters import Definitions
+from muhat.core.parameters import Definitions, Parameters
 from muhat.model.building.axes import Axis
+
+if TYPE_CHECKING:
+    from muhat.model.channel import CompiledChannel
 
 # docs/likelihood.md gives the formula of each scheme.
 Scheme = Literal["pyhf", "combine", "linear", "quadratic", "bridge"]
@@ -85,6 +89,7 @@ class Sample:
     floor: float | None = None
     renormalised: bool = False
     non_negative: bool | None = True  # None if a file did not say; see `Model.physical`
+    bin_formulas: tuple[str, ...] = ()  # a factor for each bin, or none
 
     def floors(self) -> Floats | None:
         """The least value of the template in each bin, if it has one in any."""
@@ -99,6 +104,8 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Channel:
+    """A channel of templates."""
+
     name: str
     observed: Floats
     samples: tuple[Sample, ...]
@@ -106,6 +113,33 @@ class Channel:
     floor: float | None = None  # each bin's total is raised to at least this
     edges: Floats | None = None
     axes: tuple[Axis, ...] | None = None  # if there are several, or they have labels
+
+
+@dataclass(frozen=True, eq=False)
+class OtherChannel(ABC):
+    """Events, bins or points whose −ln L is a function of some formulas of the parameters."""
+
+    name: str
+
+    @abstractmethod
+    def inputs(self) -> tuple[str, ...]:
+        """Those formulas."""
+
+    @abstractmethod
+    def respelled(self, change: Callable[[str], str]) -> Self:
+        """With a change made to each formula, in which the `variables` must stay as they are."""
+
+    @abstractmethod
+    def compiled(self, inputs: Parameters) -> "CompiledChannel":
+        """`inputs` has the start value of each, and its bounds if it is a parameter."""
+
+    @abstractmethod
+    def with_observed(self, data: Any) -> tuple[Self, list[str]]:
+        """With other data in the form that its maker takes, and any remarks on them."""
+
+    def variables(self) -> tuple[str, ...]:
+        """The names that stand for its data."""
+        return ()
 
 
 class Correlation(NamedTuple):
@@ -117,7 +151,10 @@ class Correlation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """`warnings` are remarks from the reader, which every result repeats."""
+    """`functions` are named formulas, which any formula may use like parameters.
+
+    `warnings` are remarks from the reader, which every result repeats.
+    """
 
     channels: tuple[Channel, ...]
     parameters: Definitions
@@ -125,3 +162,9 @@ class Description:
     correlations: tuple[Correlation, ...] = ()
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    functions: Mapping[str, str] = field(default_factory=dict)
+    other_channels: tuple[OtherChannel, ...] = ()
+
+    @property
+    def all_channels(self) -> tuple[Channel | OtherChannel, ...]:
+        return (*self.channels, *self.other_channels)

@@ -1,4 +1,4 @@
-"""Changed copies of a binned model. Each step is a function of its description."""
+"""Changed copies of a model. Each step is a function of its description."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -9,32 +9,27 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice
-from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Parameters, Poisson, Values, components
 from muhat.model.building.axes import Binning, Contents, common_edges, in_natural_order
 from muhat.model.building.histograms import as_contents
 from muhat.model.building.settings import Bounds, bounded
 from muhat.model.description import Channel, Correlation, Description, Sample
+from muhat.model.model import Model, description_of
 from muhat.model.sharing import Definition, share
-from muhat.model.templates.channels import BinnedModel
 from muhat.model.usage import (
     Names,
     centre,
-    description_of,
     listed,
     matching,
     used_names,
-    with_formulas,
+    with_functions,
     with_new_names,
     with_samples,
+    without_idle_functions,
 )
 from muhat.model.validate import require_bins
 
 _STAND_INS = (None, Gaussian(1, 1), Poisson(1, 1))
-_INSTEAD = (
-    "Make such a model again with other fixed=, bounds=, constraints= or poi=, or change "
-    "`parameters` and `poi` in its YAML file."
-)
 
 
 def edit(
@@ -49,7 +44,7 @@ def edit(
     asimov: Values | None = None,
     poi: Names = (),
     rename: Mapping[str, str] | None = None,
-) -> BinnedModel:
+) -> Model:
     """A new model with these changes, made in the order of the arguments.
 
     Channels are names or globs; parameters may also be groups, or components such as "stat[2]".
@@ -58,7 +53,7 @@ def edit(
     """
     if observed and asimov is not None:
         raise InputError("Give either other observed data or Asimov data.")
-    description = _dropped(_masked(description_of(model, _INSTEAD), mask), drop)
+    description = _dropped(_masked(description_of(model), mask), drop)
     for name, limits in (bounds or {}).items():
         description = _changed(description, name, partial(bounded, bounds=limits))
     description = _freed(description, free)
@@ -67,7 +62,7 @@ def edit(
         description = _with_asimov(description, asimov)
     if pois := matching("parameter", poi, description.parameters):
         description = dataclasses.replace(description, pois=tuple(pois))
-    return BinnedModel(renamed(description, rename or {}))
+    return Model(renamed(description, rename or {}))
 
 
 def renamed(description: Description, names: Mapping[str, str]) -> Description:
@@ -178,9 +173,10 @@ def _dropped(description: Description, patterns: Names) -> Description:
         )
 
     values = {n: repr(float(centre(components(description.parameters[n])[0]))) for n in names}
-    description = with_formulas(with_samples(description, change), values)
-    channels = tuple(dataclasses.replace(c, pools=kept(c.pools)) for c in description.channels)
-    return _without_definitions(dataclasses.replace(description, channels=channels), names)
+    channels = with_samples(description, change).channels
+    channels = tuple(dataclasses.replace(c, pools=kept(c.pools)) for c in channels)
+    description = with_functions(dataclasses.replace(description, channels=channels), values)
+    return _without_definitions(description, names)
 
 
 def _without_definitions(description: Description, names: set[str]) -> Description:
@@ -204,24 +200,35 @@ def _without_definitions(description: Description, names: set[str]) -> Descripti
 
 def _masked(description: Description, patterns: Names) -> Description:
     """Parameters that acted only in the masked channels go with them."""
-    masked = set(matching("channel", patterns, dict.fromkeys(c.name for c in description.channels)))
+    everything, functions = description.all_channels, description.functions
+    masked = set(matching("channel", patterns, dict.fromkeys(c.name for c in everything)))
     if not masked:
         return description
     channels = tuple(channel for channel in description.channels if channel.name not in masked)
-    idle = used_names(description.channels) - used_names(channels)
+    others = tuple(channel for channel in description.other_channels if channel.name not in masked)
+    idle = used_names(everything, functions) - used_names((*channels, *others), functions)
     idle_pois = [poi for poi in description.pois if poi in idle]
     warnings = [f"{poi!r} acts only in masked channels, so it is fixed." for poi in idle_pois]
     description = dataclasses.replace(
-        description, channels=channels, warnings=(*description.warnings, *warnings)
+        description,
+        channels=channels,
+        other_channels=others,
+        warnings=(*description.warnings, *warnings),
     )
+    description = without_idle_functions(description)
     return _fixed(_without_definitions(description, idle.difference(idle_pois)), idle_pois)
 
 
 def _with_observed(description: Description, observed: Mapping[str, Any]) -> Description:
     channels, warnings = {c.name: c for c in description.channels}, list(description.warnings)
+    others = {channel.name: channel for channel in description.other_channels}
     for name, source in observed.items():
-        require_choice("channel", name, channels)
+        require_choice("channel", name, [*channels, *others])
         with located(f"channel {name!r}"):
+            if name in others:
+                others[name], notes = others[name].with_observed(source)
+                warnings += notes
+                continue
             data = as_contents(source)
             counts = _counts(data, channels[name])
             if _by_position(data, channels[name]):
@@ -230,7 +237,10 @@ def _with_observed(description: Description, observed: Mapping[str, Any]) -> Des
                 )
         channels[name] = dataclasses.replace(channels[name], observed=counts)
     return dataclasses.replace(
-        description, channels=tuple(channels.values()), warnings=tuple(warnings)
+        description,
+        channels=tuple(channels.values()),
+        other_channels=tuple(others.values()),
+        warnings=tuple(warnings),
     )
 
 
@@ -260,8 +270,13 @@ def _with_asimov(description: Description, values: Values) -> Description:
     layout, point = _at(description, values)
     # The old data play no part, and need not be possible under the edited model.
     empty = {channel.name: np.zeros(channel.observed.size) for channel in description.channels}
-    model = BinnedModel(_with_observed(description, empty))
-    expected = model.expected(layout.named(np.array(point)))
+    model = Model(_with_observed(description, empty))
+    expected = model.expected(layout.named(np.array(point))) if empty else {}
+    expected = {name: expected[name] for name in empty}
+    others = [model.channel_at(c.name, np.array(point)) for c in description.other_channels]
+    description = dataclasses.replace(
+        description, other_channels=tuple(c.observing(c.asimov(x)) for c, x in others)
+    )
     with located("Asimov data"):
         for name, counts in expected.items():
             require_bins(f"The expectation in channel {name!r}", counts, counts.size, signed=False)

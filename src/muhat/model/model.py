@@ -1,300 +1,493 @@
-"""A model that is a sum of terms, times the constraints on their parameters."""
+"""The one model: a likelihood of channels, with all that a statistical method may ask of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from muhat.core.arrays import Flags, Floats, Ints
-from muhat.core.errors import InferenceError
+from muhat.core.arrays import Flags, Floats
+from muhat.core.errors import InferenceError, InputError
+from muhat.core.fits import Bins, Budget, Cells, Effort, Minima, Region
 from muhat.core.hessian import Hessian
-from muhat.core.model import Budget, Cells, Effort, Minima, Region
-from muhat.core.parameters import Definitions, Parameters, components
-from muhat.kernels.backend.simd import padded
-from muhat.kernels.constraints import add_constraint_curvature
-from muhat.kernels.minimiser.metric import Metric, new_metric
-from muhat.kernels.parametric.state import Frame, MixtureState
-from muhat.model.approach import one_by_one
-from muhat.model.compiled import CompiledModel
-from muhat.model.constraints import ConstraintTerms
-from muhat.model.term import Evaluation, Term
-from muhat.model.weights import excess_variance
+from muhat.core.parameters import Gaussian, Parameter, Parameters, Poisson, Values
+from muhat.core.ranges import resolving_grid
+from muhat.kernels.likelihood import State, common_hessian
+from muhat.kernels.minimiser.metric import Metric
+from muhat.kernels.minimiser.search import evaluate_each, linearise_at
+from muhat.model import datasets, descent
+from muhat.model.assembly import Assembly
+from muhat.model.channel import CompiledChannel, Prediction, owned
+from muhat.model.constraints import poisson_constant
+from muhat.model.description import Description
+from muhat.model.validate import validate
 
-Correlations = Sequence[tuple[Sequence[str], Floats]]
 _MAX_REDRAWS = 200
 
 
-class Part(NamedTuple):
-    term: Term
-    names: Mapping[str, str]  # the model's name for each of the term's parameters
+class Model:
+    """A likelihood with its observed data. It never changes, and threads may share it.
 
+    The primitives work on flat vectors: a point x in the order of `parameters`, and a data set
+    laid out like `data`, auxiliary observations included. Their values leave out `constant`.
+    """
 
-class Calibration(NamedTuple):
-    parameter: int
-    scale: float
+    def __init__(self, description: Description) -> None:
+        self._assemble(description, None, 1.0)
+        # With event weights −ln L is no true likelihood. If it cannot be mended, the methods refuse.
+        if self.weighted and self.pois:
+            with suppress(InferenceError):
+                vars(self).update(vars(self.calibrated(self.parameters.index(self.poi))))
 
-
-class TermModel(CompiledModel):
-    """A data set is the auxiliary observations, the size of each term's data, then those data."""
-
-    def __init__(
-        self,
-        parts: Sequence[Part],
-        definitions: Definitions,
-        pois: tuple[str, ...],
-        correlations: Correlations = (),
-        calibration: Calibration | None = None,
-    ) -> None:
-        super().__init__()
-        self.parts, self.pois, self.correlations = tuple(parts), pois, correlations
-        self.terms = tuple(part.term for part in parts)
-        self.parameters = Parameters(definitions)
-        self._everything = np.arange(len(self.parameters))
-        self.places = [self._places(part) for part in parts]
-        self.constraints = ConstraintTerms(self._with_own_constraints(), correlations)
-        self.weighted = any(term.weighted for term in self.terms)
-        self.is_least_squares = all(term.is_least_squares for term in self.terms)
-        self._calibration, self._scale = calibration, calibration.scale if calibration else 1.0
-        self.data = _joined(self.constraints.observed, [term.data for term in self.terms])
-        self.warnings = tuple(dict.fromkeys(note for t in self.terms for note in t.warnings))
+    def _assemble(self, description: Description, calibrated_for: int | None, scale: float) -> None:
+        validate(description)
+        self.description, self.pois = description, description.pois
+        self.parameters = Parameters(description.parameters)
+        self.assembly = assembly = Assembly(description, self.parameters, scale)
+        self.templates, self.others = assembly.templates, assembly.others
+        counts = self.templates.counts if self.templates else np.zeros(0)
+        self.data = assembly.joined(
+            counts, assembly.constraints.observed, [c.data for c in self.others]
+        )
+        self.warnings = description.warnings + (self.templates.warnings if self.templates else ())
+        self.weighted = any(channel.weighted for channel in self.others)
+        self.calls_python = any(channel.calls_python for channel in self.others)
+        self.noisy = any(channel.noisy for channel in self.others)
+        self.is_least_squares = not self.templates and all(c.is_least_squares for c in self.others)
+        self._calibrated_for = calibrated_for
+        self._affected: dict[int, bool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TermModel, (*self._recipe(), self._calibration)
+        return _assembled, (self.description, self._calibrated_for, self.assembly.scale)
 
     def __repr__(self) -> str:
-        terms = " + ".join(map(repr, self.terms))
-        return f"Model({terms}, {len(self.parameters)} parameters, pois={self.pois})"
-
-    def _recipe(self) -> tuple[Sequence[Part], Definitions, tuple[str, ...], Correlations]:
-        return self.parts, self.parameters.definitions, self.pois, self.correlations
-
-    def _places(self, part: Part) -> Ints:
-        slices = (self.parameters.where(part.names[name]) for name in part.term.parameters)
-        return np.array([p for where in slices for p in range(where.start, where.stop)])
-
-    def _with_own_constraints(self) -> Parameters:
-        """The parameters without the constraints that a term already includes."""
-        included = {
-            names[name]
-            for term, names in self.parts
-            if term.includes_constraints
-            for name, definition in term.parameters.definitions.items()
-            if any(part.constraint is not None for part in components(definition))
-        }
-        if not included:
-            return self.parameters
-        definitions = dict(self.parameters.definitions)
-        for name in included:
-            bare = [part._replace(constraint=None) for part in components(definitions[name])]
-            definitions[name] = bare if isinstance(definitions[name], list) else bare[0]
-        return Parameters(definitions)
-
-    def split(self, data: Floats) -> Iterator[tuple[Term, Ints, Floats]]:
-        """Each term, with the places of its parameters and its share of a data set."""
-        return self.split_body(data[len(self.parameters) :])
-
-    def split_body(self, body: Floats) -> Iterator[tuple[Term, Ints, Floats]]:
-        """As `split`, for a data set without its auxiliary observations."""
-        first = len(self.terms)
-        for i, (term, places) in enumerate(zip(self.terms, self.places, strict=True)):
-            yield term, places, body[first : (first := first + int(body[i]))]
-
-    def evaluate_terms(self, x: Floats, body: Floats, softness: float) -> Evaluation:
-        if len(self.terms) == 1 and self.terms[0].strength == 1:
-            return self.terms[0].evaluate(x, body[1:], softness)
-        value, gradient, found = 0.0, np.zeros(len(x)), []
-        for term, places, own in self.split_body(body):
-            found.append(term.evaluate(x[places], own, softness))
-            value += term.strength * found[-1].value
-            gradient[places] += term.strength * found[-1].gradient
-
-        def curvature() -> Floats:
-            return self._summed([part.curvature() for part in found])
-
-        return Evaluation(value, gradient, curvature, any(part.soft for part in found))
-
-    def _summed(self, matrices: list[Floats], power: int = 1) -> Floats:
-        if len(matrices) == 1:
-            return self.terms[0].strength ** power * matrices[0]
-        total = np.zeros((len(self.parameters),) * 2)
-        for term, places, matrix in zip(self.terms, self.places, matrices, strict=True):
-            total[places[:, None], places] += term.strength**power * matrix
-        return total
-
-    def _with_constraints(self, matrix: Floats, x: Floats, data: Floats) -> Floats:
-        terms = self.constraints
-        if not (terms.below.any() or terms.rate.any()):
-            return matrix
-        matrix[terms.correlated[:, None], terms.correlated] += terms.whitening.T @ terms.whitening
-        on_data = self.state().frame.constraints._replace(auxiliary=data[: len(x)])
-        add_constraint_curvature(on_data, x, diagonal := np.zeros(len(x)))
-        return matrix + np.diag(diagonal)
-
-    def new_state(self) -> Any:
-        size = len(self.parameters)
-        constraints = self.constraints.for_kernel(self._everything)
-        frame = Frame(constraints, self._scale, np.zeros((size, size)), np.zeros(2, dtype=np.int64))
-        if len(self.terms) == 1 and (state := self.terms[0].compiled_state(frame)) is not None:
-            return state
-        from muhat.model.functions.bridge import Bridge
-
-        self._per_thread.bridge = bridge = Bridge(self, frame)
-        return bridge.state
-
-    def new_metric(self) -> tuple[Metric, int]:
-        size, correlated = len(self.parameters), len(self.constraints.correlated)
-        rows, none = padded(size + correlated) if correlated else size, self._everything[:0]
-        return new_metric(self._everything, none, none, rows), rows
-
-    def descend(self, starts: Floats, datasets: Floats, region: Region, effort: Effort) -> Minima:
-        tolerance = max(effort.tolerance, *(term.resolution for term in self.terms))
-        effort = effort._replace(tolerance=tolerance)
-        minima = super().descend(starts, datasets, region, effort)
-        if effort.restarts and effort.margin >= 0 and len(starts) == 1:
-            return self._checked(minima, starts[0], datasets, region, effort)
-        return minima
-
-    def _checked(
-        self, minima: Minima, start: Floats, datasets: Floats, region: Region, effort: Effort
-    ) -> Minima:
-        """From a poor start, one step can remove a peak for good. Then come down with more care."""
-        found, (lower, upper) = minima.points[0], region.bounds
-        start = np.where(region.free, np.minimum(np.maximum(start, lower), upper), start)
-        stopped = ((found == lower) | (found == upper)) & (found != start)
-        terms = self.split(datasets[0])
-        if np.count_nonzero(region.free) < 2 or not (
-            stopped.any()
-            or not minima.converged[0]
-            or any(term.may_be_lost(start[p], found[p], own) for term, p, own in terms)
-        ):
-            return minima
-        start = one_by_one(super().descend, start, datasets, region)
-        rival = super().descend(start[None], datasets, region, effort)
-        margin = 1e-6 if minima.converged[0] else -1e-3
+        parts = [f"{self.assembly.bins} bins"] * bool(self.templates) + [*map(repr, self.others)]
         return (
-            rival if rival.converged[0] and rival.values[0] < minima.values[0] - margin else minima
+            f"Model({len(self.description.all_channels)} channel(s): {' + '.join(parts[:4])}, "
+            f"{len(self.parameters)} parameters, pois={self.pois})"
         )
 
-    def along(self, points: Floats, data: Floats, index: int, positions: Floats) -> Floats:
-        """Python's terms are spared their gradients."""
-        if (
-            isinstance(self.state(), MixtureState)
-            or self.parameters.flat[index].constraint is not None
-        ):
-            return super().along(points, data, index, positions)
-        values = np.zeros((len(points), len(positions)))
-        with np.errstate(all="ignore"):
-            for term, places, own in self.split(data):
-                for place in np.flatnonzero(places == index).tolist():
-                    values += term.strength * term.along(points[:, places], own, place, positions)
-        return np.where(np.isnan(values), np.inf, self._scale * values)
+    @property
+    def poi(self) -> str:
+        """The first parameter of interest."""
+        if not self.pois:
+            raise InputError("The model has no parameter of interest. Name one with poi.")
+        return self.pois[0]
 
-    def hessian(self, x: Floats, data: Floats) -> Hessian:
-        with np.errstate(all="ignore"):
-            parts = [term.hessian(x[places], own) for term, places, own in self.split(data)]
-        matrix = self._with_constraints(self._summed(parts), x, data)
-        return Hessian(self._everything, self._scale * matrix)
+    @property
+    def observations(self) -> Floats:
+        """The data without the auxiliary observations."""
+        return np.delete(self.data, self.assembly.bins + np.arange(len(self.parameters)))
 
-    def variability(self, x: Floats, data: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            parts = [term.variability(x[places], own) for term, places, own in self.split(data)]
-        return self._scale**2 * self._with_constraints(self._summed(parts, 2), x, data)
+    def nll(self, values: Values | None = None) -> float:
+        """−ln L with all constants. Parameters that are not named take their start values."""
+        x = self.parameters.vector(values)
+        if self.impossible(x, self.data):
+            return math.inf
+        return self.evaluate(x, self.data)[0] + self.constant(self.data)
+
+    def expected(self, values: Values | None = None) -> dict[str, Floats]:
+        """The mean count in each bin, by channel. Unbinned events count as one bin."""
+        means = self.flat_yields(self.parameters.vector(values))[1]
+        ends = np.cumsum([len(channel.observed) for channel in self.predictions])
+        return {
+            c.name: part for c, part in zip(self.predictions, np.split(means, ends), strict=False)
+        }
+
+    def yields(self, values: Values | None = None) -> dict[str, dict[str, Floats]]:
+        """Each sample's yields, by channel. Pooled simulation errors belong to no sample."""
+        cells, first = self.flat_yields(self.parameters.vector(values))[0], 0
+        found = {}
+        for name, _, observed, samples in self.predictions:
+            rows = cells[first : (first := first + len(samples) * len(observed))]
+            found[name] = dict(zip(dict(samples), rows.reshape(len(samples), -1), strict=True))
+        return found
+
+    # The model's variants.
+
+    def physical(self) -> "Model":
+        """The model in which no sample turns negative, unless its author chose that it may."""
+        saved = self.description
+        if all(s.non_negative is not None for channel in saved.channels for s in channel.samples):
+            return self
+        from muhat.model.conventions import floored_samples, with_floors
+
+        floored = with_floors(saved)
+        return self if floored_samples(floored) == floored_samples(saved) else Model(floored)
+
+    def with_parameters(self, replaced: Mapping[int, Parameter]) -> "Model":
+        """The model with other definitions for the parameters at these positions."""
+        flat = [replaced.get(p, parameter) for p, parameter in enumerate(self.parameters.flat)]
+        changed = replace(self.description, parameters=self.parameters.regrouped(flat))
+        return _assembled(changed, self._calibrated_for, self.assembly.scale)
+
+    def with_data(self, data: Floats) -> "Model":
+        """The model as if it had observed this data set, auxiliary data included."""
+        channels, flat = self.description.channels, self.parameters.flat
+        *counts, rest = np.split(data, np.cumsum([len(c.observed) for c in channels], dtype=int))
+        changed = replace(
+            self.description,
+            channels=tuple(replace(c, observed=n) for c, n in zip(channels, counts, strict=True)),
+            other_channels=tuple(c.observing(own) for c, _, own in self.assembly.split(data)),
+            parameters=self.parameters.regrouped(
+                [*map(_observing, flat, rest[: len(flat)].tolist())]
+            ),
+        )
+        return Model(changed)
 
     def is_calibrated(self, index: int) -> bool:
-        return not self.weighted or (self._calibration or (None,))[0] == index
+        return not self.weighted or self._calibrated_for == index
 
-    def calibrated(self, index: int) -> "TermModel":
+    def calibrated(self, index: int) -> "Model":
+        """The model whose likelihood ratios along this parameter have their usual distribution."""
         if self.is_calibrated(index):
             return self
-        scale = self._scale / excess_variance(self, index)
-        return TermModel(*self._recipe(), Calibration(index, scale))
+        from muhat.model.weights import excess_variance
 
-    def constant(self, data: Floats) -> float:
-        terms = sum(term.strength * term.constant(own) for term, _, own in self.split(data))
-        return self._scale * (terms + self.constraints.constant(data[: len(self.parameters)]))
-
-    def impossible(self, x: Floats, data: Floats) -> bool:
-        return any(term.impossible(x[places], own) for term, places, own in self.split(data))
-
-    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> Budget:
-        for term, places, own in self.split(data):
-            if (budget := term.restart_budget(x[places], own, doubtful)).most:
-                return budget._replace(moving=np.isin(self._everything, places))
-        return Budget()
-
-    def only_scales(self, index: int) -> bool:
-        return self.parameters.flat[index].constraint is None and all(
-            term.only_scales(own)
-            for term, places in zip(self.terms, self.places, strict=True)
-            for own in np.flatnonzero(places == index).tolist()
+        return _assembled(
+            self.description, index, self.assembly.scale / excess_variance(self, index)
         )
 
-    def may_be_curved(self) -> Flags:
-        curved = np.zeros(len(self.parameters), dtype=bool)
-        for term, places in zip(self.terms, self.places, strict=True):
-            curved[places] |= term.may_be_curved()
-        return curved
+    # What it is like.
 
-    def cells(self, points: Floats) -> Cells:
-        parts = [t.cells(points[:, p]) for t, p in zip(self.terms, self.places, strict=True)]
+    def region(self) -> Region:
+        """The fixed parameters and the bounds that a plain fit keeps."""
+        parameters = self.parameters
+        free = ~parameters.fixed if parameters.choices else ~parameters.fixed & ~self._idle_at_start
+        return Region(free, np.array([parameters.lower, parameters.upper]), parameters.choices)
 
-        def asimov(x: Floats) -> Floats:
-            each = [part.asimov(x[p]) for part, p in zip(parts, self.places, strict=True)]
-            return _joined(self.constraints.expected(x), each)
+    def narrowed(self, region: Region, x: Floats) -> Region:
+        """With the discrete choices held as they are at x, and so also what they leave `idle`."""
+        return (
+            region.fixing(self.idle(x))._replace(choices=()) if self.parameters.choices else region
+        )
 
-        def placed(data: Floats) -> Floats:
-            pairs = zip(parts, self.split(data), strict=True)
-            return _joined(data[: len(self.parameters)], [c.placed(own) for c, (*_, own) in pairs])
+    def idle(self, x: Floats) -> Flags:
+        """The unconstrained parameters that only the choices not taken at x would use."""
+        idle = np.zeros(len(x), dtype=bool)
+        if any(channel.strides.any() for channel in self.others):
+            acting = np.hstack([channel.acting(own) for channel, own, _ in self._channels_at(x)])
+            idle = self.assembly.reaching(~acting) & ~self.assembly.reaching(acting)
+            idle &= np.isnan(self.parameters.widths)
+        return idle & ~self.templates.layout.acting if self.templates else idle
 
-        def draw(points: Floats, generator: np.random.Generator) -> Floats:
-            each = [
-                c.draw(points[:, p], generator) for c, p in zip(parts, self.places, strict=True)
-            ]
-            return _joined(self.constraints.draw(points, generator), each)
-
-        sizes = np.zeros(len(parts), dtype=bool)
-        is_count = np.concatenate([self.constraints.rate > 0, sizes, *(c.is_count for c in parts)])
-        return Cells(is_count, asimov, placed, draw)
-
-    def remarks(self, x: Floats) -> tuple[str, ...]:
-        pairs = zip(self.terms, self.places, strict=True)
-        return tuple(note for term, places in pairs for note in term.remarks(x[places]))
+    @cached_property
+    def _idle_at_start(self) -> Flags:
+        return self.idle(self.parameters.start)
 
     def affected_by(self, index: int) -> bool:
+        """Whether the prediction depends on this parameter."""
+        if index not in self._affected:
+            uses = [
+                index in self.assembly.graph.parameters_of(r) for r in self.assembly.inputs.tolist()
+            ]
+            with np.errstate(all="ignore"):
+                self._affected[index] = bool(
+                    self.templates and self.templates.affected_by(self.state(), index)
+                ) or any(
+                    used and channel.affected_by(own)
+                    for channel, place in zip(self.others, self.assembly.places, strict=True)
+                    for own, used in enumerate(uses[place])
+                )
+        return self._affected[index]
+
+    def only_scales(self, index: int) -> bool:
+        """Whether a parameter is a free factor on templates, and acts in no other way."""
+        if not self.templates or np.isfinite(self.parameters.widths[index]):
+            return False
+        elsewhere = self.others and index in self.assembly.graph.reach(
+            self.assembly.inputs.tolist()
+        )
+        return not elsewhere and self.templates.layout.only_scales(index)
+
+    def is_signal_strength(self, index: int) -> bool:
+        return self.parameters.labels[index] in self.pois and self.only_scales(index)
+
+    @property
+    def is_interpolated(self) -> bool:
+        """Whether some template has a rate or shape uncertainty, which can make several minima."""
+        return bool(self.templates and self.templates.layout.bends.interpolated.size)
+
+    @cached_property
+    def search_grids(self) -> dict[int, Floats]:
+        """Positions at which to try each free, bounded parameter that has several minima."""
+        parameters, grids = self.parameters, {}
+        bounded = np.isfinite(parameters.upper - parameters.lower) & ~parameters.fixed
+        if not (bounded := bounded & np.isnan(parameters.widths)).any():
+            return {}
+        # Away from the start values, which may sit at a zero of some other factor.
+        x = parameters.start + 0.1 * (parameters.start == 0) * ~parameters.fixed
+        x = np.where(parameters.fixed, x, np.clip(x, parameters.lower, parameters.upper))
+
+        def section(index: int, positions: Floats) -> tuple[Floats, Floats]:
+            points = np.tile(x, (len(positions), 1))
+            points[:, index] = positions
+            values, gradients = self.evaluate_each(points, self.data[None])
+            return values, gradients[:, index]
+
+        for index in np.flatnonzero(bounded & self.assembly.may_be_curved()).tolist():
+            ends = parameters.lower[index], parameters.upper[index]
+            if (grid := resolving_grid(partial(section, index), *ends)) is not None:
+                grids[index] = grid
+        return grids
+
+    def restart_budget(self, x: Floats, data: Floats, value: float, doubtful: bool) -> Budget:
+        """The blind starts that are worth their cost, after a fit reached `value` at x.
+
+        The fit is `doubtful` if it met other minima, or left a nuisance parameter on a bound.
+        """
+        if not self.templates:
+            return Budget()
         with np.errstate(all="ignore"):
-            return any(
-                place == index and term.affected_by(own)
-                for term, places in zip(self.terms, self.places, strict=True)
-                for own, place in enumerate(places.tolist())
-            )
+            value -= sum(c.strength * c.value(*own) for c, *own in self._channels_at(x, data))
+        budget = self.templates.restart_budget(self.state(), x, data, value, doubtful)
+        return budget._replace(moving=self.templates.layout.acting) if self.others else budget
+
+    def remarks(self, x: Floats) -> tuple[str, ...]:
+        """Warnings about a best fit at x. A fit that cannot be trusted is refused."""
+        found = self.templates.remarks(self.state(), x) if self.templates else ()
+        if self._rescue:
+            self._rescue.require_in_range(x)
+        notes = (note for channel, own, _ in self._channels_at(x) for note in channel.remarks(own))
+        return (*found, *dict.fromkeys(notes))
+
+    # Its predictions.
+
+    @cached_property
+    def bins(self) -> Bins | None:
+        """None unless all its data are Poisson counts in bins."""
+        return datasets.bins_of(self)
+
+    @property
+    def measurements(self) -> int | None:
+        """The number of its bins and points, if it has a saturated model."""
+        counts = [channel.measurements for channel in self.others]
+        return None if None in counts else self.assembly.bins + sum(filter(None, counts))
+
+    def bin_means(self, points: Floats) -> Floats:
+        """The mean count in each of the `bins`, at each point."""
+        parts = [self.templates.means(self.state(), points)] if self.templates else []
+        inputs = self.assembly.inputs_at(points) if self.others else points
+        for channel, place in zip(self.others, self.assembly.places, strict=True):
+            parts.append(np.array([channel.yields(x).sum(axis=0) for x in inputs[:, place]]))
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    @cached_property
+    def predictions(self) -> tuple[Prediction, ...]:
+        """The channels that have yields, with their samples."""
+        return datasets.predictions_of(self)
+
+    def flat_yields(self, x: Floats) -> tuple[Floats, Floats]:
+        """Of the `predictions`: every sample's bins in one row, and the bins' means."""
+        parts = [self.templates.yields(self.state(), x)] if self.templates else []
+        for channel, own, _ in self._channels_at(x):
+            parts.append(((rows := channel.yields(own)).ravel(), rows.sum(axis=0)))
+        return np.concatenate([part[0] for part in parts]), np.concatenate(
+            [part[1] for part in parts]
+        )
+
+    def channel_at(self, name: str, x: Floats) -> tuple[Any, Floats]:
+        """A channel that is not made of templates, and its inputs at x."""
+        return next(
+            (channel, own) for channel, own, _ in self._channels_at(x) if channel.name == name
+        )
+
+    def parameters_of(self, name: str) -> Flags:
+        """Those that the inputs of such a channel depend on."""
+        return self.assembly.reaching(
+            np.concatenate([np.full(len(c.inputs), c.name == name) for c in self.others])
+        )
 
     def asimov(self, x: Floats) -> Floats:
-        parts = [term.asimov(x[p]) for term, p in zip(self.terms, self.places, strict=True)]
-        return _joined(self.constraints.expected(x), parts)
+        """The data set, auxiliary observations included, that equals its expectation at x."""
+        return datasets.asimov(self, x, [channel.asimov for channel in self.others])
+
+    def cells(self, points: Floats) -> Cells:
+        """A layout of the data that resolves the predictions at these points."""
+        return datasets.cells(self, points)
 
     def draw(self, points: Floats, generator: np.random.Generator, *, auxiliary: bool) -> Floats:
-        pairs = zip(self.terms, self.places, strict=True)
-        parts = [term.draw(points[:, places], generator, auxiliary) for term, places in pairs]
-        if auxiliary:
-            return _joined(self.constraints.draw(points, generator), parts)
-        return _joined(np.tile(self.constraints.observed, (len(points), 1)), parts)
+        """A random data set for each point. Auxiliary data are redrawn, or kept as observed."""
+        return datasets.draw(self, [c.draw for c in self.others], auxiliary, points, generator)
+
+    def can_draw(self, x: Floats) -> bool:
+        try:
+            self.draw(x[None], np.random.default_rng(0), auxiliary=True)
+        except InferenceError:
+            return False
+        return True
 
     def draw_nuisances(
         self, x: Floats, free: Flags, count: int, generator: np.random.Generator
     ) -> Floats:
+        """Copies of x whose free, constrained parameters are drawn from their priors.
+
+        Those are cut at the bounds, and where the total of a template's bin would be negative.
+        """
         kept, lower, upper = np.empty((0, len(x))), self.parameters.lower, self.parameters.upper
         for _ in range(_MAX_REDRAWS):
-            points = self.constraints.draw_priors(x, free, count, generator)
-            for term, places in zip(self.terms, self.places, strict=True):
-                drawn = term.draw_nuisances(x[places], free[places], count, generator)
-                points[:, places] = np.where(drawn == x[places], points[:, places], drawn)
-            inside = ((points == x) | ((points >= lower) & (points <= upper))).all(axis=1)
-            if len(kept := np.concatenate([kept, points[inside]])) >= count:
+            points = self.assembly.constraints.draw_priors(x, free, count, generator)
+            allowed = ((points == x) | ((points >= lower) & (points <= upper))).all(axis=1)
+            if self.templates:
+                allowed &= (self.templates.means(self.state(), points) >= 0).all(axis=1)
+            if len(kept := np.concatenate([kept, points[allowed]])) >= count:
                 return kept[:count]
-        raise InferenceError("Nearly every draw from the nuisance priors is out of bounds.")
+        raise InferenceError(
+            "Nearly every draw from the nuisance priors is out of bounds, or predicts a negative "
+            "total."
+        )
+
+    # The likelihood.
+
+    def state(self) -> State:
+        """This thread's argument for the kernels."""
+        return self.assembly.workspace().state
+
+    def evaluate(self, x: Floats, data: Floats) -> tuple[float, Floats]:
+        """−ln L and its gradient."""
+        values, gradients = self.evaluate_each(x[None], data[None])
+        return float(values[0]), gradients[0]
+
+    def evaluate_each(self, points: Floats, datasets: Floats) -> tuple[Floats, Floats]:
+        """−ln L and its gradient at each point, on a data set each or all on one."""
+        values, gradients = np.empty(len(points)), np.empty(points.shape)
+        evaluate_each(self.state(), owned(datasets), owned(points), 0.0, values, gradients)
+        return values, gradients
+
+    def values(self, points: Floats, data: Floats) -> Floats:
+        """−ln L alone, which takes fewer calls of a user's function."""
+        with ExitStack() as stack:
+            for channel in self.others:
+                stack.enter_context(channel.values_only())
+            return self.evaluate_each(points, data[None])[0]
+
+    def along(self, points: Floats, data: Floats, index: int, positions: Floats) -> Floats:
+        """−ln L with one parameter of each point set to each position, up to a constant a point."""
+        if self.templates and self.only_scales(index):
+            found = self.templates.along_signal(self.state(), points, data, index, positions)
+            return self.assembly.scale * found
+        moved = np.repeat(points[:1], len(positions), axis=0)
+        values = np.empty((len(points), len(positions)))
+        with np.errstate(all="ignore"):
+            for row, point in enumerate(points):
+                moved[:] = point
+                moved[:, index] = positions
+                values[row] = self.values(moved, data)
+        return values
+
+    def impossible(self, x: Floats, data: Floats) -> bool:
+        """Whether L is exactly zero, which `evaluate` may replace by a tiny number."""
+        if self.templates:
+            empty = self.templates.means(self.state(), x[None])[0] == 0
+            if (data[: len(empty)][empty] > 0).any():
+                return True
+        return any(channel.impossible(*own) for channel, *own in self._channels_at(x, data))
+
+    def constant(self, data: Floats) -> float:
+        """The part of −ln L that no parameter changes."""
+        if data is self.data:
+            return self._observed_constant
+        assembly, bins = self.assembly, self.assembly.bins
+        total = poisson_constant(data[:bins]) + assembly.constraints.constant(data[bins:])
+        total += sum(
+            channel.strength * channel.constant(own) for channel, _, own in assembly.split(data)
+        )
+        return assembly.scale * total
+
+    @cached_property
+    def _observed_constant(self) -> float:
+        return self.constant(self.data[:])
+
+    def new_metric(self) -> tuple[Metric, int]:
+        """An empty metric, and the number of its rows in use."""
+        return self.assembly.new_metric()
+
+    def metric_at(self, x: Floats, data: Floats, softness: float = 0.0) -> Metric:
+        """The metric at x, in this thread's scratch arrays."""
+        state, work, _ = self.assembly.workspace()
+        linearise_at(state, owned(data), owned(x), softness, work.gradient, work.metric)
+        return work.metric
+
+    def hessian(self, x: Floats, data: Floats) -> Hessian:
+        return self._second_moments(x, data, "hessian", 1)
+
+    def variability(self, x: Floats, data: Floats) -> Floats:
+        """The gradient's covariance over repeated experiments. Without weights, the Hessian."""
+        return self._second_moments(x, data, "variability", 2).dense()
+
+    def _second_moments(self, x: Floats, data: Floats, kind: str, power: int) -> Hessian:
+        """The other channels give theirs in their inputs, and the chain rule does the rest."""
+        (state, work, _), x, data = self.assembly.workspace(), owned(x), owned(data)
+        if self.templates:
+            found = self.templates.hessian(state, work.metric, x, data)
+        else:
+            found = Hessian(work.metric.shared, np.zeros((len(x), len(x))))
+            common_hessian(state, data, x, work.metric, found.among_shared)
+        if not self.others:
+            return found
+        inputs, slopes = self.assembly.input_slopes(x)
+        for channel, place, own in self.assembly.split(data):
+            with np.errstate(all="ignore"):
+                matrix = channel.strength**power * getattr(channel, kind)(inputs[place], own)
+            used = np.flatnonzero(slopes[place].any(axis=0))
+            rows = slopes[place][:, used]
+            found.among_shared[used[:, None], used] += rows.T @ np.nan_to_num(matrix) @ rows
+        for block in (found.among_shared, found.within, found.to_shared):
+            block *= self.assembly.scale**power
+        return found
+
+    def descend(self, starts: Floats, datasets: Floats, region: Region, effort: Effort) -> Minima:
+        """Fit each data set from its own start. Discrete choices are held."""
+        if self._rescue:
+            return self._rescue.descend(starts, datasets, region, effort)
+        return descent.descend(self.assembly, starts, datasets, region, effort)
+
+    def principal_axes(self, x: Floats, data: Floats, varied: Flags) -> tuple[Floats, float] | None:
+        """Where the Hessian can fail: moves (columns) that raise −ln L by ½, and its noise."""
+        return self._rescue.principal_axes(x, data, varied) if self._rescue else None
+
+    @cached_property
+    def _rescue(self) -> Any:
+        if not any(channel.is_written for channel in self.others):
+            return None
+        from muhat.model.functions.rescue import Rescue
+
+        return Rescue(self)
+
+    def _channels_at(
+        self, x: Floats, data: Floats | None = None
+    ) -> Iterator[tuple[CompiledChannel, Floats, Floats]]:
+        """Each of the other channels, with its inputs and its data."""
+        inputs = self.assembly.inputs_at(x[None])[0] if self.others else x
+        for channel, place, own in self.assembly.split(self.data if data is None else data):
+            yield channel, inputs[place], own
 
 
-def _joined(auxiliary: Floats, parts: list[Floats]) -> Floats:
-    """One data set, or a row for each."""
-    sizes = np.zeros((*auxiliary.shape[:-1], len(parts))) + [part.shape[-1] for part in parts]
-    return np.concatenate([auxiliary, sizes, *parts], axis=-1)
+def _assembled(description: Description, calibrated_for: int | None, scale: float) -> Model:
+    model = Model.__new__(Model)
+    model._assemble(description, calibrated_for, scale)
+    return model
+
+
+def _observing(parameter: Parameter, observed: float) -> Parameter:
+    if isinstance(constraint := parameter.constraint, Gaussian | Poisson):
+        return parameter._replace(constraint=constraint._replace(observed=observed))
+    return parameter
+
+
+def description_of(model: Model) -> Description:
+    if not isinstance(model, Model):
+        raise InputError(f"Expected a model, such as muhat.load returns, not {model!r:.60}.")
+    return model.description
+
+
+def templates_of(model: Model, purpose: str) -> Description:
+    """The description of a model that must have no other channels."""
+    if others := description_of(model).other_channels:
+        raise InputError(
+            f"{purpose} needs a model of templates, which channel {others[0].name!r} is not."
+        )
+    return model.description

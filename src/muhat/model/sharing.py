@@ -21,6 +21,8 @@ def share(parameters: dict[str, Definition], name: str, definition: Definition) 
 def _joined(name: str, ours: Parameter, theirs: Parameter) -> Parameter:
     if ours.constraint != theirs.constraint:
         raise _conflict(name, f"the constraints {ours.constraint} and {theirs.constraint}")
+    if len(ours.penalties) != len(theirs.penalties):
+        raise _conflict(name, f"{len(ours.penalties)} and {len(theirs.penalties)} discrete values")
     if ours.fixed != theirs.fixed or (ours.fixed and ours.start != theirs.start):
         states = (f"fixed at {p.start:g}" if p.fixed else "free" for p in (ours, theirs))
         raise _conflict(name, 'the states "{}" and "{}"'.format(*states))

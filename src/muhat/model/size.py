@@ -1,4 +1,4 @@
-"""The limits on a binned model's size, which docs/limits-of-size.md states."""
+"""The limits on a model's size, which docs/limits-of-size.md states."""
 
 from muhat.core.errors import InputError
 from muhat.core.parameters import components
@@ -27,14 +27,18 @@ class Tally:
 
     def add_model(self, description: Description) -> None:
         self.add("parameters", sum(map(len, map(components, description.parameters.values()))))
-        formulas: set[str] = set()
+        formulas = {
+            *description.functions.values(),
+            *(f for c in description.other_channels for f in c.inputs()),
+        }
         for channel in description.channels:
             self.add("bins", size := channel.observed.size)
             effects, per_bin = 0, sum(len(pool.samples) for pool in channel.pools)
             for s in channel.samples:
-                effects += len(s.factors) + len(s.formulas) + len(s.rates) + len(s.shapes)
+                own = len(s.factors) + len(s.formulas) + len(s.rates) + len(s.shapes)
+                effects += (own + 1) * size if s.bin_formulas else own
                 per_bin += sum(size if f.bins is None else len(f.bins) for f in s.bin_factors)
-                formulas.update(s.formulas)
+                formulas.update(s.formulas, s.bin_formulas)
             self.add("effects on samples", effects)
             self.add("effects on single bins", per_bin)
         self.add("characters in formulas", sum(map(len, formulas)))

@@ -1,27 +1,15 @@
 """Where a description uses its parameters, and how users pick names from it."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from muhat.core.errors import InputError, unknown
-from muhat.core.formula import names_in, quoted, substitute
-from muhat.core.model import Model
+from muhat.core.formula import names_reached, quoted, substitute
 from muhat.core.parameters import Gaussian, Parameter, Poisson
-from muhat.model.description import Channel, Description, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.description import Channel, Description, OtherChannel, Sample
 
 Names = str | Iterable[str]
-
-
-def description_of(model: Model, advice: str = "") -> Description:
-    """`advice` says what to do with a model of another kind."""
-    if not isinstance(model, Model):
-        raise InputError(f"Expected a model, such as muhat.load returns, not {model!r:.60}.")
-    if not isinstance(model, BinnedModel):
-        problem = f"This needs a binned model of channels and samples, not {model!r}."
-        raise InputError(f"{problem} {advice}".rstrip())
-    return model.description
 
 
 def listed(names: Names) -> list[str]:
@@ -55,9 +43,9 @@ def all_samples(channels: Iterable[Channel]) -> Iterator[Sample]:
     return (sample for channel in channels for sample in channel.samples)
 
 
-def scaling_names(sample: Sample) -> set[str]:
-    """The parameters of a sample's factors and formulas."""
-    return {*sample.factors, *(name for formula in sample.formulas for name in names_in(formula))}
+def scaling_names(sample: Sample, functions: Mapping[str, str]) -> set[str]:
+    """The names in a sample's factors and formulas, and in the functions that those use."""
+    return {*sample.factors, *names_reached((*sample.formulas, *sample.bin_formulas), functions)}
 
 
 def interpolated_names(channels: Collection[Channel]) -> set[str]:
@@ -70,9 +58,22 @@ def per_bin_names(channels: Collection[Channel]) -> set[str]:
     return factors | {pool.parameter for channel in channels for pool in channel.pools}
 
 
-def used_names(channels: Collection[Channel]) -> set[str]:
-    scaling = map(scaling_names, all_samples(channels))
-    return interpolated_names(channels).union(per_bin_names(channels), *scaling)
+def used_names(
+    channels: Iterable[Channel | OtherChannel], functions: Mapping[str, str]
+) -> set[str]:
+    """Of parameters and of functions."""
+    templates, formulas, factors = [], list[str](), set[str]()
+    for channel in channels:
+        if isinstance(channel, OtherChannel):
+            formulas += channel.inputs()
+            continue
+        templates.append(channel)
+        for sample in channel.samples:
+            factors.update(sample.factors)
+            formulas += (*sample.formulas, *sample.bin_formulas)
+    return factors.union(
+        interpolated_names(templates), per_bin_names(templates), names_reached(formulas, functions)
+    )
 
 
 def with_samples(description: Description, change: Callable[[Sample], Sample]) -> Description:
@@ -83,26 +84,29 @@ def with_samples(description: Description, change: Callable[[Sample], Sample]) -
     return dataclasses.replace(description, channels=tuple(channels))
 
 
-def with_formulas(description: Description, formulas: dict[str, str]) -> Description:
-    """Put a formula in place of each of these parameters, in factors and formulas."""
-    bracketed = {name: f"({formula})" for name, formula in formulas.items()}
+def with_functions(description: Description, functions: Mapping[str, str]) -> Description:
+    """The names of these functions were those of parameters, in factors and formulas."""
 
     def change(sample: Sample) -> Sample:
-        added = [formulas[name] for name in sample.factors if name in formulas]
-        return dataclasses.replace(
-            sample,
-            factors=tuple(name for name in sample.factors if name not in formulas),
-            formulas=(
-                *(substitute(formula, bracketed) for formula in sample.formulas),
-                *(formula for formula in added if formula != "1.0"),
-            ),
-        )
+        added = [quoted(name) for name in sample.factors if functions.get(name, "1.0") != "1.0"]
+        factors = tuple(name for name in sample.factors if name not in functions)
+        return dataclasses.replace(sample, factors=factors, formulas=(*sample.formulas, *added))
 
-    return with_samples(description, change)
+    changed = with_samples(description, change)
+    return without_idle_functions(
+        dataclasses.replace(changed, functions={**changed.functions, **functions})
+    )
+
+
+def without_idle_functions(description: Description) -> Description:
+    used = used_names(description.all_channels, description.functions)
+    return dataclasses.replace(
+        description, functions={n: f for n, f in description.functions.items() if n in used}
+    )
 
 
 def with_new_names(description: Description, names: dict[str, str]) -> Description:
-    """Rename every mention of these parameters, but not their definitions."""
+    """Rename these functions, and every mention of these parameters but not their definitions."""
 
     def new(old: Iterable[str]) -> tuple[str, ...]:
         return tuple(names.get(name, name) for name in old)
@@ -113,13 +117,23 @@ def with_new_names(description: Description, names: dict[str, str]) -> Descripti
         )
 
     def respelled(formula: str) -> str:
-        return substitute(formula, {n: quoted(names[n]) for n in names_in(formula) if n in names})
+        return substitute(formula, names)
+
+    def in_channel(channel: OtherChannel) -> OtherChannel:
+        used, variables = names_reached(channel.inputs(), {}), channel.variables()
+        own = {old: new for old, new in names.items() if old in used}
+        if taken := [new for new in own.values() if new in variables]:
+            raise InputError(
+                f"{taken[0]!r} is the name of an observable in channel {channel.name!r}."
+            )
+        return channel.respelled(lambda formula: substitute(formula, own)) if own else channel
 
     def change(sample: Sample) -> Sample:
         return dataclasses.replace(
             sample,
             factors=new(sample.factors),
             formulas=tuple(map(respelled, sample.formulas)),
+            bin_formulas=tuple(map(respelled, sample.bin_formulas)),
             rates=moved(sample.rates),
             shapes=moved(sample.shapes),
             bin_factors=moved(sample.bin_factors),
@@ -129,6 +143,8 @@ def with_new_names(description: Description, names: dict[str, str]) -> Descripti
     return dataclasses.replace(
         description,
         channels=tuple(dataclasses.replace(c, pools=moved(c.pools)) for c in channels),
+        other_channels=tuple(map(in_channel, description.other_channels)),
+        functions={names.get(n, n): respelled(f) for n, f in description.functions.items()},
         pois=tuple(dict.fromkeys(new(description.pois))),
         correlations=tuple(
             group._replace(parameters=new(group.parameters)) for group in description.correlations

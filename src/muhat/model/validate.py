@@ -8,7 +8,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice, unknown
-from muhat.core.formula import names_in
+from muhat.core.formula import functions_in_order, names_in, quoted
 from muhat.core.parameters import Gaussian, components, validate_parameter
 from muhat.model.description import SCHEMES, Channel, Correlation, Description, Sample
 from muhat.model.size import Tally
@@ -17,14 +17,24 @@ MAX_YIELD = 1e30
 
 
 def validate(description: Description) -> None:
-    if not description.channels:
+    if not description.all_channels:
         raise InputError("The model has no channels.")
-    require_distinct("channel", (channel.name for channel in description.channels))
+    require_distinct("channel", (channel.name for channel in description.all_channels))
     Tally().add_model(description)
     sizes = {name: len(components(parts)) for name, parts in description.parameters.items()}
+    if twice := sizes.keys() & description.functions.keys():
+        raise InputError(f"{min(twice)!r} is the name of both a parameter and a function.")
+    terms = sizes | dict.fromkeys(description.functions, 1)
+    for name, formula in description.functions.items():
+        with located(f"function {name!r}"):
+            _validate_formulas([formula], terms)
+    functions_in_order(map(quoted, description.functions), description.functions)  # refuses a cycle
     for channel in description.channels:
         with located(f"channel {channel.name!r}"):
-            _validate_channel(channel, sizes)
+            _validate_channel(channel, sizes, terms)
+    for other in description.other_channels:
+        with located(f"channel {other.name!r}"):
+            _validate_formulas(other.inputs(), terms)
     for name, definition in description.parameters.items():
         with located(f"parameter {name!r}"):
             for parameter in components(definition):
@@ -34,6 +44,8 @@ def validate(description: Description) -> None:
     with located("parameter of interest"):
         for name in description.pois:
             _require_scalar(name, sizes)
+            if components(description.parameters[name])[0].penalties:
+                raise InputError(f"{name!r} is a discrete choice.")
     correlated = (name for group in description.correlations for name in group.parameters)
     require_distinct("correlated parameter", correlated)
     for correlation in description.correlations:
@@ -65,7 +77,13 @@ def _require_scalar(name: str, sizes: Mapping[str, int]) -> None:
         raise InputError(f"Parameter {name!r} has {sizes[name]} components where one is needed.")
 
 
-def _validate_channel(channel: Channel, sizes: Mapping[str, int]) -> None:
+def _validate_formulas(formulas: Iterable[str], terms: Mapping[str, int]) -> None:
+    for formula in formulas:
+        for name in names_in(formula):
+            _require_scalar(name, terms)
+
+
+def _validate_channel(channel: Channel, sizes: Mapping[str, int], terms: Mapping[str, int]) -> None:
     size = channel.observed.size
     if size == 0 or not channel.samples:
         raise InputError("It needs at least one bin and one sample.")
@@ -76,6 +94,7 @@ def _validate_channel(channel: Channel, sizes: Mapping[str, int]) -> None:
         raise InputError(f"Its {size} bin(s) need {size + 1} increasing edges.")
     for sample in channel.samples:
         with located(f"sample {sample.name!r}"):
+            _validate_formulas((*sample.formulas, *sample.bin_formulas), terms)
             _validate_factors(sample, sizes)
             _validate_template(sample, size, sizes)
     with_errors = {sample.name for sample in channel.samples if sample.errors is not None}
@@ -86,7 +105,7 @@ def _validate_channel(channel: Channel, sizes: Mapping[str, int]) -> None:
 
 
 def _validate_factors(sample: Sample, sizes: Mapping[str, int]) -> None:
-    for name in (*sample.factors, *(n for formula in sample.formulas for n in names_in(formula))):
+    for name in sample.factors:
         _require_scalar(name, sizes)
     for name, down, up, scheme in sample.rates:
         if sizes.get(name) != 1 or scheme not in SCHEMES:
@@ -110,6 +129,8 @@ def _validate_template(sample: Sample, size: int, sizes: Mapping[str, int]) -> N
         raise InputError(f"The floor must be a non-negative number, not {sample.floor}.")
     if sample.renormalised and not sample.nominal.sum() > 0:
         raise InputError("A renormalised template needs a positive total.")
+    if sample.bin_formulas and (len(sample.bin_formulas) != size or sample.renormalised):
+        raise InputError(f"It needs a formula for each of its {size} bins, and no renormalisation.")
     _validate_shapes(sample, size, sizes)
     for name, bins, first in sample.bin_factors:
         if name not in sizes:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from muhat.core.errors import InferenceError
-from muhat.core.model import Effort, Model
+from muhat.core.fits import Effort
+from muhat.model.model import Model
 
 _EFFORT = Effort(tolerance=1e-6, margin=0.1, restarts=4)
 

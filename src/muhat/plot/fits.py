@@ -1,12 +1,14 @@
 """Best fits and yields, over their data."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from muhat.core.errors import InputError
+from muhat.model.usage import matching
 from muhat.plot.curves import draw_events, draw_squares
 from muhat.plot.drawing import draws
 from muhat.plot.parameters import fit_correlations, fit_pulls, fit_values
@@ -15,12 +17,11 @@ from muhat.plot.style import panels, resize
 
 if TYPE_CHECKING:
     from muhat.fitting.fit import Fit
-    from muhat.model.model import TermModel
     from muhat.studies.check import Check
     from muhat.studies.yields import Yields
 
 Channels = str | Sequence[str] | None
-_MOST_PARTS = 12
+_MOST_PANELS = 12
 
 
 @draws("Yields", kind="post-fit")
@@ -60,59 +61,67 @@ def fitted_data(
     *,
     channels: Channels = None,
     part: int | None = None,
+    observable: str | None = None,
+    range: Any = None,
     bins: int | None = None,
     log: bool | None = None,
 ) -> None:
-    """Stacks for a binned model, and curves for others. A joint model has a panel for each part."""
-    from muhat.model.model import TermModel
-    from muhat.model.templates.channels import BinnedModel
+    """Stacks for templates, and curves for the rest: a panel for each channel and observable.
+
+    `range` keeps a part of the other observables, such as a signal window.
+    """
     from muhat.studies.yields import yields
 
-    if isinstance(fit.model, BinnedModel):
-        held = {label: fit.values[label] for label in fit.fixed}
-        post_fit(yields(fit.model, fixed=held), ax, channels=channels, log=log)
-    elif isinstance(fit.model, TermModel) and (parts := _parts(fit.model, part)):
-        for index, place in zip(parts, panels(ax, len(parts)), strict=True):
-            _draw_part(fit, fit.model, index, place, channels, bins, log)
-        if len(parts) > 1:
-            resize(ax, 9, 4.6 * len(parts))
-    else:
-        fit_values(fit, ax)
-
-
-def _parts(model: "TermModel", part: int | None) -> list[int]:
-    """The parts with data that can be drawn, which a user's own likelihood does not have."""
-    from muhat.model.functions.custom import CustomTerm
-
-    parts = [i for i, term in enumerate(model.terms) if not isinstance(term, CustomTerm)]
+    model, drawers = fit.model, []
+    names = [channel.name for channel in model.description.all_channels]
+    chosen = names if channels is None else matching("channel", channels, names)
+    parts = [i for i, channel in enumerate(model.others) if channel.prediction()]
+    parts += [len(model.others)] * bool(model.templates)
     if part is not None and part not in parts:
         raise InputError(f"The parts with data to plot are {parts}, not {part!r}.")
-    if part is None and len(parts) > _MOST_PARTS:
-        raise InputError(f"A plot holds at most {_MOST_PARTS} parts. Choose one with `part`.")
-    return parts if part is None else [part]
-
-
-def _draw_part(
-    fit: "Fit",
-    model: "TermModel",
-    index: int,
-    ax: Axes,
-    channels: Channels,
-    bins: int | None,
-    log: bool | None,
-) -> None:
-    from muhat.model.joint import BinnedTerm
-    from muhat.model.parametric.samples import SampleTerm
-    from muhat.studies.yields import yields
-
-    term, x = model.terms[index], fit.values.vector[model.places[index]]
-    if isinstance(term, BinnedTerm):
-        held = yields(term.model, fixed=term.parameters.named(x))
-        post_fit(held, ax, channels=channels, log=log)
-    elif isinstance(term, SampleTerm):
-        draw_events(ax, term, x, bins, bool(log))
-    else:
-        draw_squares(ax, fit, index, bool(log))
+    for index, channel in enumerate(model.others):
+        if index not in parts or part not in (None, index) or channel.name not in chosen:
+            continue
+        if channel.is_least_squares:
+            drawers.append(partial(draw_squares, fit=fit, part=index, log=bool(log)))
+            continue
+        variables = model.description.other_channels[index].variables()
+        drawers += [
+            partial(
+                draw_events,
+                fit=fit,
+                channel=channel.name,
+                name=name,
+                window=range,
+                bins=bins,
+                log=bool(log),
+            )
+            for name in variables
+            if observable in (None, name)
+        ]
+    stacked = [c.name for c in model.description.channels if c.name in chosen]
+    if stacked and part in (None, len(model.others)) and observable is None:
+        held = {label: fit.values[label] for label in (*fit.fixed, *fit.choices)}
+        drawers.append(
+            partial(
+                post_fit,
+                yields(model, fixed=held),
+                channels=stacked if model.others else channels,
+                log=log,
+            )
+        )
+    if not drawers and parts:
+        raise InputError(f"None of the chosen channels has an observable {observable!r} to plot.")
+    if len(drawers) > _MOST_PANELS:
+        raise InputError(
+            f"A plot holds at most {_MOST_PANELS} panels. Choose `channels` or an `observable`."
+        )
+    if len(drawers) < 2:
+        (drawers or [partial(fit_values, fit)])[0](ax)
+        return
+    for draw, place in zip(drawers, panels(ax, len(drawers)), strict=True):
+        draw(place)
+    resize(ax, 9, 4.6 * len(drawers))
 
 
 draws("Fit", kind="pulls")(fit_pulls)

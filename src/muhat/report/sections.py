@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from muhat.core.errors import InferenceError, InputError
-from muhat.core.model import Model
 from muhat.core.records import Limit
 from muhat.core.result import Result, Table, number, percent
 from muhat.core.tables import joined
@@ -15,7 +14,7 @@ from muhat.frequentist.likelihood_scan import likelihood_scan
 from muhat.methods.interval import interval
 from muhat.methods.limit import limit
 from muhat.methods.significance import significance
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.plot.style import measurement
 from muhat.report.pages import Image, image_of
 from muhat.studies.check import check
@@ -82,8 +81,7 @@ class Section:
 
 
 def _check(section: Section, request: Request) -> None:
-    if isinstance(request.model, BinnedModel):
-        section.run("check", lambda: check(request.model))
+    section.run("check", lambda: check(request.model))
 
 
 def _fit(section: Section, request: Request) -> None:
@@ -92,7 +90,7 @@ def _fit(section: Section, request: Request) -> None:
         text = measurement(found.estimate, found.estimate - found.low, found.high - found.estimate)
         section.headlines.append((f"Best fit of {found.poi}", text))
     best = section.run("fit", lambda: fit(model, poi=poi))
-    if best and not isinstance(model, BinnedModel):
+    if best and model.others:
         section.plot("The data and the best fit", best, "data")
     if scan := section.run(
         "likelihood scan", lambda: likelihood_scan(model, poi=poi), tables=False
@@ -106,7 +104,9 @@ def _fit(section: Section, request: Request) -> None:
 
 def _yields(section: Section, request: Request) -> None:
     model = request.model
-    if isinstance(model, BinnedModel) and (found := section.run("yields", lambda: yields(model))):
+    if not model.predictions or model.is_least_squares:
+        return
+    if (found := section.run("yields", lambda: yields(model))) and (model.templates or model.bins):
         section.plot("The data and the prediction before the fit", found, "pre-fit")
         section.plot("The data and the best fit", found, "post-fit")
 

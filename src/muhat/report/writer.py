@@ -9,9 +9,9 @@ from pathlib import Path
 from muhat.bayes.problem import pose
 from muhat.core.errors import InputError, require_choice, require_level, require_precision
 from muhat.core.files import PathLike, write_text
-from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table
 from muhat.methods.limit import METHODS
+from muhat.model.model import Model
 from muhat.model.usage import listed
 from muhat.report.exporting import require_folder
 from muhat.report.pages import render

@@ -7,11 +7,12 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Effort, Minima, Model, Region
+from muhat.core.fits import Effort, Minima, Region
 from muhat.fitting.best import best_fit
 from muhat.fitting.minimise import THOROUGH, minimise_each
 from muhat.fitting.profile import Profile, restarting
 from muhat.frequentist.profile_interval import segments_below
+from muhat.model.model import Model
 
 _EFFORT = Effort(tolerance=1e-7, margin=0.1, restarts=0)
 _TOLERANCE, _NEWTON_STEPS, _MAX_STEPS, _FARTHEST = 0.01, 6, 80, 1e5

@@ -8,10 +8,10 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import located
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
 from muhat.fitting.minimise import Minimum
 from muhat.fitting.profile import Profile, restarting
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.model.usage import Names, matching, per_bin_names
 
 
@@ -34,10 +34,9 @@ def is_strength(model: Model, index: int) -> bool:
     One with other bounds than zero and infinity, such as a branching ratio, keeps to them.
     """
     return (
-        isinstance(model, BinnedModel)
-        and model.parameters.labels[index] in model.pois
+        model.parameters.labels[index] in model.pois
         and (model.parameters.lower[index], model.parameters.upper[index]) == (0, math.inf)
-        and model.layout.only_scales(index)
+        and model.only_scales(index)
     )
 
 
@@ -66,7 +65,7 @@ def breakdown(
         (name, others & flags) for name, flags in [("systematic", constrained), *chosen.items()]
     ]
     sets = [(name, members) for name, members in sets if members.any()]
-    rests = [Region(region.free & ~members, region.bounds) for _, members in sets]
+    rests = [region.fixing(members) for _, members in sets]
     found = [profile_errors(model, data, index, rest, best) for rest in (region, *rests)]
     # What a profile reaches with some parameters held, it also reaches with them free.
     down, up = np.max(found, axis=0).tolist()
@@ -96,8 +95,6 @@ def _members(model: Model, groups: Mapping[str, Names]) -> dict[str, Flags]:
 
 
 def _own_groups(model: Model, constrained: Flags) -> dict[str, Flags]:
-    if not isinstance(model, BinnedModel):
-        return {}
     per_bin = _members(model, {"": per_bin_names(model.description.channels)})[""]
     own, per_bin = _members(model, model.description.groups), per_bin & constrained
     named = any(np.array_equal(members, per_bin) for members in own.values())

@@ -7,12 +7,10 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number
 from muhat.fitting.best import poi_index
 from muhat.fitting.fit import fit
-from muhat.model.templates.channels import BinnedModel
-from muhat.model.usage import description_of
+from muhat.model.model import Model
 from muhat.toys.executors import require_count
 
 
@@ -69,16 +67,17 @@ def candidates(
     top: int = 20,
 ) -> Candidates:
     """Rank the bins by s/b, with nominal nuisances or, if `post_fit`, those of the best fit."""
-    channels, index = description_of(model).channels, poi_index(model, poi)
-    assert isinstance(model, BinnedModel)
+    if model.bins is None:
+        raise InputError("Candidates are bins, so this needs a model of counts in bins.")
+    channels, index = model.predictions, poi_index(model, poi)
     require_count("top", top)
     if not 0 < signal < math.inf:
         raise InputError(f"The signal must be positive, not {signal}.")
     x = fit(model, poi=poi).values.vector if post_fit else model.parameters.start
     points = np.tile(x, (2, 1))
     points[:, index] = 0, signal
-    b, total = np.maximum(model.means_each(points), 0)
-    s, n = total - b, model.data[: len(b)]
+    b, total = np.maximum(model.bin_means(points), 0)
+    s, n = total - b, model.data[model.bins.entries]
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = np.where(s == 0, 0.0, s / b)
         weights, logs = np.log1p(ratios), np.log10(np.maximum(ratios, 0))

@@ -1,18 +1,19 @@
-"""A summary of a binned model, and its suspicious spots in order of size."""
+"""A summary of a model, and its suspicious spots in order of size."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, groupby
 from types import MappingProxyType
+from typing import Any
 
 from muhat.core.errors import InputError
-from muhat.core.model import Model
+from muhat.core.formula import names_reached
 from muhat.core.parameters import Parameter
 from muhat.core.result import UNEXPORTED, Result, Table, number
-from muhat.model.templates.channels import BinnedModel
-from muhat.model.usage import all_samples
-from muhat.studies.suspects import FEW_EVENTS, Finding, Inspection, floored_bins, multipliers
+from muhat.model.model import Model, description_of
+from muhat.model.usage import all_samples, scaling_names
+from muhat.studies.suspects import FEW_EVENTS, Finding, Inspection, floored_bins
 
 # Each kind of finding, in the order shown, with its heading and why it matters.
 KINDS = {
@@ -100,23 +101,25 @@ class Check(Result):
 
 
 def check(model: Model, *, top: int = 5) -> Check:
-    """Summarise a binned model and find its suspicious spots, without fitting it.
+    """Summarise a model and find its suspicious spots, without fitting it.
 
     Yields are taken at the start values, and with a parameter of interest that starts at 0 set
     to 1. The tables show `top` rows for each kind of finding.
     """
-    if not isinstance(model, BinnedModel):
-        raise InputError("check needs a binned model, such as one from muhat.load.")
     if not isinstance(top, int) or top < 1:
         raise InputError(f"top must be a whole number of 1 or more, not {top!r}.")
-    description = model.description
+    description = description_of(model)
     start = model.parameters.named(model.parameters.start)
     yields = model.yields({poi: 1.0 for poi in description.pois if start[poi] == 0})
     inspections = [
         Inspection(
             channel=channel,
             yields=yields[channel.name],
-            signals={s.name for s in channel.samples if multipliers(s) & set(description.pois)},
+            signals={
+                s.name
+                for s in channel.samples
+                if scaling_names(s, description.functions) & set(description.pois)
+            },
             parameters=description.parameters,
         )
         for channel in description.channels
@@ -127,18 +130,24 @@ def check(model: Model, *, top: int = 5) -> Check:
         method="check",
         pois=description.pois,
         parameters=MappingProxyType(Counter(map(_role, model.parameters.flat))),
-        channels=tuple(map(_summary, inspections)),
+        channels=(*map(_summary, inspections), *_other_summaries(model, yields)),
         findings=tuple(sorted(findings, key=lambda finding: -finding.size)),
         morphed_bins=sum(map(len, floored)),
         unfloored_bins=sum(int((~bins).sum()) for bins in floored),
         top=top,
-        warnings=(*model.warnings, *_idle_parameters(model)),
+        warnings=(
+            *model.warnings,
+            *_idle_parameters(model),
+            *(n for c in model.others for n in c.doubts()),
+        ),
     )
 
 
 def _role(parameter: Parameter) -> str:
     if parameter.fixed:
         return "fixed"
+    if parameter.penalties:
+        return "discrete"
     return "free" if parameter.constraint is None else type(parameter.constraint).__name__
 
 
@@ -155,7 +164,27 @@ def _summary(inspection: Inspection) -> ChannelSummary:
     )
 
 
-def _idle_parameters(model: BinnedModel) -> Iterator[str]:
+def _other_summaries(
+    model: Model, yields: Mapping[str, Mapping[str, Any]]
+) -> Iterator[ChannelSummary]:
+    """Unbinned events count as one bin. A custom likelihood has none."""
+    predictions, pois = {p.name: p for p in model.predictions}, set(model.pois)
+    for channel in model.others:
+        if not (known := predictions.get(channel.name)):
+            yield ChannelSummary(channel.name, 0, 0, 0.0, 0.0, 0.0, 0.0)
+            continue
+        parts = {True: 0 * known.observed, False: 0 * known.observed}
+        for name, formulas in known.samples:
+            parts[not pois.isdisjoint(names_reached(formulas, model.description.functions))] += (
+                yields[known.name][name]
+            )
+        totals = (float(values.sum()) for values in (known.observed, parts[False], parts[True]))
+        yield ChannelSummary(
+            known.name, len(known.observed), len(known.samples), *totals, float(parts[False].min())
+        )  # type: ignore[call-arg]
+
+
+def _idle_parameters(model: Model) -> Iterator[str]:
     parameters = model.parameters
     for name, definition in parameters.definitions.items():
         free = isinstance(definition, Parameter) and _role(definition) == "free"

@@ -13,16 +13,16 @@ from scipy.special import chdtrc
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, located
 from muhat.core.files import PathLike
-from muhat.core.model import Model, Region
+from muhat.core.fits import Region
+from muhat.core.formula import names_reached, quoted
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import Minimum, minimise_each
 from muhat.frequentist.calculators.batch import TOY_EFFORT
 from muhat.frequentist.records import Basis
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.model.usage import (
     Names,
-    description_of,
     matching,
     scaling_names,
     with_new_names,
@@ -79,20 +79,35 @@ class _Comparison:
     """The model, and a copy in which each group of channels has its own parameter."""
 
     def __init__(self, model: Model, index: int, groups: dict[str, list[str]]) -> None:
-        description, poi = description_of(model), model.parameters.labels[index]
+        description, poi = model.description, model.parameters.labels[index]
         owners = {c: f"{poi} in {group}" for group, names in groups.items() for c in names}
-        channels = tuple(
-            with_new_names(replace(description, channels=(c,)), {poi: owners[c.name]}).channels[0]
-            if c.name in owners
-            else c
-            for c in description.channels
-        )
+        functions, parts = dict(description.functions), []
+        # The functions that depend on the parameter are split along with it.
+        split = [n for n in functions if poi in names_reached([quoted(n)], functions)]
+        for channel in description.all_channels:
+            kind = "channels" if channel in description.channels else "other_channels"
+            alone = replace(description, **{"channels": (), "other_channels": (), kind: (channel,)})  # type: ignore[arg-type]
+            if owner := owners.get(channel.name):
+                alone = with_new_names(
+                    alone, {poi: owner} | {n: f"{n} with {owner}" for n in split}
+                )
+            functions |= alone.functions
+            parts.append(alone)
+        channels = tuple(c for part in parts for c in part.channels)
+        others = tuple(c for part in parts for c in part.other_channels)
         one = model.parameters.flat[index]
         own = dict.fromkeys(owners.values(), one)
         parameters = {**description.parameters, poi: one._replace(fixed=True), **own}
         self.common, self.index = model, index
-        self.split = BinnedModel(
-            replace(description, channels=channels, parameters=parameters, pois=tuple(own))
+        self.split = Model(
+            replace(
+                description,
+                channels=channels,
+                other_channels=others,
+                functions=functions,
+                parameters=parameters,
+                pois=tuple(own),
+            )
         )
         self.indices = [self.split.parameters.index(f"{poi} in {group}") for group in groups]
         lower, upper = model.region().bounds[:, index]
@@ -108,8 +123,11 @@ class _Comparison:
     def toy_block(self, truth: Floats, generator: np.random.Generator, size: int) -> Floats:
         starts = np.tile(truth, (size, 1))
         data = self.common.draw(starts, generator, auxiliary=True)
+        # The copy's new parameters have no constraints, but a place among the auxiliary data.
+        end = self.common.assembly.bins + len(truth)
+        wider = np.insert(data, [end] * len(self.indices), 0.0, axis=1)
         one = minimise_each(self.common, starts, data, self.together, TOY_EFFORT)
-        each = minimise_each(self.split, self.spread(one.points), data, self.apart, TOY_EFFORT)
+        each = minimise_each(self.split, self.spread(one.points), wider, self.apart, TOY_EFFORT)
         rises = 2 * np.maximum(one.values - each.values, 0)
         return np.where(one.converged & each.converged, rises, np.nan)
 
@@ -122,12 +140,12 @@ class _Comparison:
         points = np.repeat(self.spread(x[None]), 2, axis=0)
         points[1, self.indices] *= 0.5 if x[self.index] else 1
         points[1, self.indices] += x[self.index] == 0
-        means, others = self.split.means_each(points)
+        means, others = (self.split.flat_yields(point)[1] for point in points)
         return bool((means[means != others] < _LEAST_MEAN).any())
 
 
 def _free_rank(model: Model, x: Floats, region: Region) -> int:
-    loose = np.flatnonzero(region.free & np.isnan(model.parameters.widths))
+    loose = np.flatnonzero(model.narrowed(region, x).free & np.isnan(model.parameters.widths))
     hessian = model.hessian(x, model.asimov(x))
     fisher = np.array([hessian.column(p)[loose] for p in loose.tolist()])
     scale = np.where(fisher.diagonal() > 0, fisher.diagonal(), np.inf) ** -0.5
@@ -136,12 +154,18 @@ def _free_rank(model: Model, x: Floats, region: Region) -> int:
 
 def _groups(model: Model, poi: str, groups: Mapping[str, Names]) -> dict[str, list[str]]:
     """The channels in which the parameter acts, grouped as asked and otherwise alone."""
-    channels = {channel.name: channel for channel in description_of(model).channels}
+    description = model.description
+    channels = {channel.name: channel for channel in description.all_channels}
     acting = [
-        name
-        for name, channel in channels.items()
-        if any(poi in scaling_names(s) and s.nominal.any() for s in channel.samples)
+        channel.name
+        for channel in description.channels
+        if any(
+            poi in scaling_names(s, description.functions) and s.nominal.any()
+            for s in channel.samples
+        )
     ]
+    index = model.parameters.index(poi)
+    acting += [c.name for c in description.other_channels if model.parameters_of(c.name)[index]]
     found = {}
     for group, patterns in groups.items():
         with located(f"group {group!r}"):

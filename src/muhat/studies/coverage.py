@@ -16,11 +16,11 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice, require_level
 from muhat.core.files import PathLike
 from muhat.core.levels import ONE_SIGMA
-from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
 from muhat.methods import interval, limit
+from muhat.model.model import Model
 from muhat.studies.injection import Injection
-from muhat.studies.repeats import options_digest, with_data
+from muhat.studies.repeats import options_digest
 from muhat.toys.blocks import Job, Runner
 from muhat.toys.sources import FREQUENTIST, Ensemble
 
@@ -87,7 +87,7 @@ class _Trial:
     def segments(self, model: Model, data: Floats, seed: int) -> Floats:
         if (key := data.tobytes()) in self.known:
             return self.known[key]
-        toy = with_data(model, data)
+        toy = model.with_data(data)
         if callable(self.method):
             found = self.method(toy)
         else:

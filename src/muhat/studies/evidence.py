@@ -8,7 +8,7 @@ from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.problem import NamedPriors, pose
 from muhat.core.errors import InferenceError, InputError
-from muhat.core.model import Model
+from muhat.model.model import Model
 from muhat.toys.seeds import chosen_seed
 
 

@@ -16,13 +16,12 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, located
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.formats.json_text import read_json
-from muhat.formats.load import binned_model, load
+from muhat.formats.load import load, model_of
 from muhat.formats.patches import Patchset
 from muhat.formats.pyhf_json import Background
 from muhat.model.building.morphing import morph
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.model.usage import Names, matching
 from muhat.model.validate import require_distinct
 
@@ -78,10 +77,9 @@ class Hypotheses(NamedTuple):
 
 def data_digest(model: Model) -> str:
     """Tells observed data apart, whatever the signal's own auxiliary data."""
-    if isinstance(model, BinnedModel):
-        channels = sorted((c.name, c.observed.tolist()) for c in model.description.channels)
-        return hashlib.sha256(repr(channels).encode()).hexdigest()
-    return hashlib.sha256(model.data.tobytes()).hexdigest()
+    channels = sorted((c.name, c.observed.tolist()) for c in model.description.channels)
+    rest = model.observations[model.assembly.bins :] if channels else model.data
+    return hashlib.sha256(repr(channels).encode() * bool(channels) + rest.tobytes()).hexdigest()
 
 
 def hypotheses(
@@ -265,4 +263,4 @@ def _patched(
     literal: bool,
     operations: Any,
 ) -> Model:
-    return binned_model(background.describe(operations, measurement, warnings), literal)
+    return model_of(background.describe(operations, measurement, warnings), literal)

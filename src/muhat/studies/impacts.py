@@ -11,11 +11,12 @@ from threadpoolctl import threadpool_limits
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
-from muhat.core.model import Effort, Minima, Model, Region
+from muhat.core.fits import Effort, Minima, Region
 from muhat.core.result import UNEXPORTED, Result, Table, number, rounded
 from muhat.fitting.best import BestFit, best_fit, poi_index
 from muhat.fitting.errors import checked_errors
 from muhat.fitting.minimise import THOROUGH, minimise_each
+from muhat.model.model import Model
 from muhat.model.usage import Names
 from muhat.studies.breakdown import GroupImpact, breakdown, is_strength, profile_errors
 from muhat.studies.compatibility import Compatibility, compatibility

@@ -8,11 +8,11 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.model import Model
 from muhat.fitting.best import poi_index
 from muhat.fitting.profile import restarting
 from muhat.frequentist.calculators.asymptotic import Asymptotics
 from muhat.frequentist.statistics import ordering
+from muhat.model.model import Model
 from muhat.toys.sources import Ensemble, ensemble_named
 
 MAX_VALUES = 1000

@@ -16,11 +16,12 @@ from muhat.bayes.problem import NamedPriors, pose
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, require_choice, require_level
 from muhat.core.files import PathLike
+from muhat.core.fits import Region
 from muhat.core.levels import ONE_SIGMA
-from muhat.core.model import Model, Region
 from muhat.core.records import BAND, BAND_HEADER, band_cells
 from muhat.core.result import UNEXPORTED, Result, Table, number, percent
 from muhat.fitting.minimise import minimise
+from muhat.model.model import Model
 from muhat.studies.batch_errors import profile_intervals
 from muhat.studies.estimate_belt import acceptance, inverted
 from muhat.studies.injection import Injection

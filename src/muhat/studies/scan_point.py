@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from muhat.core.errors import InferenceError, InputError
-from muhat.core.model import Model
 from muhat.core.result import UNEXPORTED
 from muhat.core.version import __version__
 from muhat.methods.hypotest import METHODS as TEST_METHODS
 from muhat.methods.hypotest import hypotest
 from muhat.methods.limit import limit
 from muhat.methods.significance import significance
+from muhat.model.model import Model
 from muhat.studies.candidates import candidates
 from muhat.studies.evidence import log_bayes_factor
 from muhat.studies.hypotheses import Hypothesis, data_digest

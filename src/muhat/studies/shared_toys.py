@@ -8,12 +8,11 @@ import numpy as np
 
 from muhat.core.arrays import Floats, Ints
 from muhat.core.errors import InferenceError, InputError, located
-from muhat.core.model import Model
 from muhat.core.parameters import Gaussian
 from muhat.frequentist.calculators.asymptotic import Asymptotics, tested
 from muhat.frequentist.calculators.batch import statistic_values
 from muhat.frequentist.statistics import Q0
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.studies.hypotheses import Hypotheses, data_digest
 
 
@@ -51,7 +50,7 @@ class SharedToys:
                     self.nulls.append(_null(calculator, slots, seen))
             except InferenceError as error:
                 raise InferenceError(f"point {point.name}: {error}") from None
-        binned = all(isinstance(null.model, BinnedModel) for null in self.nulls)
+        binned = all(not null.model.others for null in self.nulls)
         if not binned and len({data_digest(null.model) for null in self.nulls}) > 1:
             raise InputError("The data differ between the points, so they cannot share toys.")
         self.task = partial(_block, self.nulls, len(slots) if binned else None)
@@ -64,7 +63,7 @@ def _null(calculator: Asymptotics, slots: dict[Hashable, int], seen: dict[str, F
     model, truth = calculator.model, calculator.truth(0.0)
     centres, scales = np.zeros(len(model.data)), np.ones(len(model.data))
     keys: list[Hashable] = []
-    if isinstance(model, BinnedModel):
+    if not model.others:
         for channel in model.description.channels:
             if not np.array_equal(
                 seen.setdefault(channel.name, channel.observed), channel.observed

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.formula import names_in
 from muhat.core.parameters import Definitions, Poisson, components
 from muhat.core.result import number
 from muhat.model.description import Channel, Sample
@@ -36,11 +35,6 @@ class Finding:
     bins: tuple[int, ...]
     size: float
     detail: str
-
-
-def multipliers(sample: Sample) -> set[str]:
-    """The parameters that scale a sample directly, or through a formula."""
-    return {*sample.factors, *(name for formula in sample.formulas for name in names_in(formula))}
 
 
 def floored_bins(sample: Sample) -> Flags:

@@ -1,18 +1,17 @@
 """Yields before and after the fit, with their uncertainties."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.model import Model
+from muhat.core.formula import names_reached
 from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.fitting.fit import Fit, fit
-from muhat.model.templates.channels import BinnedModel
-from muhat.model.usage import description_of, scaling_names
+from muhat.model.model import Model, description_of
 
 MAX_ENTRIES = 200_000_000
 _STEP = 1e-3  # of a derivative, in errors
@@ -91,35 +90,35 @@ def _table(channel: ChannelYields, place: int | None) -> Table:
 class _Quantities:
     """Every row of every channel (samples, background, total) as one vector: bins, then sums."""
 
-    def __init__(self, model: BinnedModel) -> None:
-        self.model, layout, pois = model, model.layout, set(model.pois)
-        blocks = zip(layout.blocks, layout.extents[:, 0].tolist(), strict=True)
-        first_cell = {(block.channel.name, block.sample.name): first for block, first in blocks}
-        cells, self.rows, signal_cells, signal_bins = layout.grid.base.size, [], [], []
-        sources = []
-        for channel, first_bin in zip(model.description.channels, layout.first_bins, strict=False):
+    def __init__(self, model: Model) -> None:
+        self.model, pois, functions = model, set(model.pois), model.description.functions
+        sizes = [len(channel.observed) for channel in model.predictions]
+        cells = sum(len(c.samples) * size for c, size in zip(model.predictions, sizes, strict=True))
+        self.rows, signal_cells, signal_bins, sources, first = [], [], [], [], 0
+        for channel, first_bin in zip(
+            model.predictions, accumulate(sizes, initial=0), strict=False
+        ):
             bins = np.arange(len(channel.observed))
-            for sample in channel.samples:
-                is_signal = not pois.isdisjoint(scaling_names(sample))
-                self.rows.append((sample.name, is_signal))
-                sources.append(first_cell[channel.name, sample.name] + bins)
+            for name, formulas in channel.samples:
+                self.rows.append(
+                    (name, is_signal := not pois.isdisjoint(names_reached(formulas, functions)))
+                )
+                sources.append(first + bins)
+                first += len(bins)
                 signal_cells += sources[-1].tolist() * is_signal
                 signal_bins += (first_bin + bins).tolist() * is_signal
             self.rows += [("total background", False), ("total", False)]
-            sources += [cells + first_bin + bins, cells + layout.bins + first_bin + bins]
+            sources += [cells + first_bin + bins, cells + sum(sizes) + first_bin + bins]
         self.signal_cells, self.signal_bins = np.array([signal_cells, signal_bins], dtype=int)
         self.sources, self.starts = np.concatenate(sources), np.cumsum([0, *map(len, sources)])
         if max(len(self.sources), len(model.parameters)) * len(model.parameters) > MAX_ENTRIES:
             raise InputError(f"Yields times parameters exceed the limit of {MAX_ENTRIES:,}.")
 
     def at(self, x: Floats) -> Floats:
-        totals = self.model.means(x)
-        self.model.evaluate(x, self.model.data)
-        memory = self.model.state().memory
-        cells = memory.cell_scale * memory.template
+        cells, totals = self.model.flat_yields(x)
         signal = np.bincount(self.signal_bins, cells[self.signal_cells], len(totals))
         bins = np.concatenate([cells, totals - signal, totals])[self.sources]
-        bins[np.abs(bins) < 1e-40] = 0  # the kernel's stand-in for a factor of zero
+        bins[np.abs(bins) < 1e-40] = 0
         return np.concatenate([bins, np.add.reduceat(bins, self.starts[:-1])])
 
     def changes(self, x: Floats, steps: Floats) -> Floats:
@@ -141,7 +140,7 @@ class _Quantities:
         )
         return [
             Prediction(tuple(next(rows) for _ in channel.samples), next(rows), next(rows))
-            for channel in self.model.description.channels
+            for channel in self.model.predictions
         ]
 
 
@@ -166,7 +165,8 @@ def _prior_variances(quantities: _Quantities, x: Floats) -> Floats:
 def _fitted_variances(quantities: _Quantities, best: Fit) -> Floats:
     """J·Σ·Jᵀ; infinite for a quantity that moves along a direction that the data do not bound."""
     x, covariance = best.values.vector, best.best.covariance
-    matrix, loose = covariance.matrix(), np.flatnonzero(np.isinf(covariance.variances))
+    matrix = best.covariance.copy() if best.choices or best.model.weighted else covariance.matrix()
+    loose = np.flatnonzero(np.isinf(covariance.variances))
     for index in loose.tolist():
         matrix[index, index] = covariance.times(1.0 * (np.arange(len(x)) == index))[index]
     steps = _STEP * np.sqrt(np.maximum(matrix.diagonal(), 0))
@@ -188,8 +188,8 @@ def yields(model: Model, *, fixed: Values | None = None, by_bin: bool = False) -
         always use the start values, so that they still show the signal.
     by_bin: show a table for each bin. The result holds the bins either way.
     """
-    description = description_of(model)
-    assert isinstance(model, BinnedModel)
+    if not description_of(model).channels and not model.predictions:
+        raise InputError("A custom likelihood predicts no yields.")
     quantities, best, start = _Quantities(model), fit(model, fixed=fixed), model.parameters.start
     before = quantities.predictions(start, _prior_variances(quantities, start))
     after = quantities.predictions(best.values.vector, _fitted_variances(quantities, best))
@@ -199,7 +199,7 @@ def yields(model: Model, *, fixed: Values | None = None, by_bin: bool = False) -
         fixed={name: best.values[name] for name in fixed or {}},
         channels=tuple(
             ChannelYields(channel.name, channel.edges, channel.observed, *predictions)
-            for channel, *predictions in zip(description.channels, before, after, strict=True)
+            for channel, *predictions in zip(model.predictions, before, after, strict=True)
         ),
         by_bin=by_bin,
         warnings=(*best.warnings, *[held] * bool(best.at_bound)),

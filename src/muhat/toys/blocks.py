@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.files import PathLike
-from muhat.core.model import Model
+from muhat.model.model import Model
 from muhat.toys.executors import Parcel, require_toys, thread_count
 from muhat.toys.progress import Progress
 from muhat.toys.seeds import chosen_seed, generator_for

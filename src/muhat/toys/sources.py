@@ -6,7 +6,7 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import require_choice
-from muhat.core.model import Model
+from muhat.model.model import Model
 
 FREQUENTIST, PRIOR_PREDICTIVE = "frequentist", "prior-predictive"
 _NAMES = {FREQUENTIST: FREQUENTIST, PRIOR_PREDICTIVE: PRIOR_PREDICTIVE, "hybrid": PRIOR_PREDICTIVE}

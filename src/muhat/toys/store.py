@@ -15,10 +15,9 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 
-if TYPE_CHECKING:
-    from muhat.model.description import Description
+if TYPE_CHECKING:  # Merging stores needs no kernels.
+    from muhat.model.model import Model
 
 FORMAT_VERSION = 3
 _WITHOUT_CHECKSUMS = 2  # Such a store is read and extended as it is.
@@ -33,13 +32,21 @@ class Origin(NamedTuple):
     digest: str
     probes: list[float]
 
-    def same_model(self, other: "Origin") -> bool:
-        return self.digest == other.digest and np.allclose(
-            self.probes, other.probes, rtol=1e-9, atol=1e-9, equal_nan=True
+    def same_model(self, other: "Origin", model: "Model | None" = None) -> bool:
+        """Give the `model` if this origin may come from a store of format 2.
+
+        Its release integrated functions in another way, and laid out the data of templates that
+        are joined to other channels in another order.
+        """
+        tolerance = 1e-5 if model and model.others else 1e-9
+        return (
+            self.digest == other.digest or bool(model and model.others and model.templates)
+        ) and (
+            np.allclose(self.probes, other.probes, rtol=tolerance, atol=tolerance, equal_nan=True)
         )
 
 
-def origin_of(model: Model, seed: int) -> Origin:
+def origin_of(model: "Model", seed: int) -> Origin:
     """Know a model by its parameters, its data, and its likelihood at a few points."""
     from muhat.model.conventions import floored_samples
 
@@ -48,7 +55,7 @@ def origin_of(model: Model, seed: int) -> Origin:
     for array in (model.data, parameters.start, *model.region()):
         digest.update(np.asarray(array, dtype="<f4").tobytes())
     # The points lie too near the start to meet a floor.
-    if (description := _binned_part(model)) and floored_samples(description):
+    if floored_samples(model.description):
         digest.update(b"floored")
     widths = np.nan_to_num(parameters.widths, nan=0.1)
     points = parameters.start + widths * generator.uniform(-0.5, 1, (_PROBES, len(parameters)))
@@ -60,25 +67,12 @@ def origin_of(model: Model, seed: int) -> Origin:
     return Origin(seed, digest.hexdigest(), [*values.tolist(), *slopes.tolist()])
 
 
-def _binned_part(model: Model) -> "Description | None":
-    """Imported here, since merging stores needs no kernels."""
-    from muhat.model.templates.channels import BinnedModel
-
-    if isinstance(model, BinnedModel):
-        return model.description
-    parts = (getattr(term, "model", None) for term in getattr(model, "terms", ()))
-    return next((part.description for part in parts if isinstance(part, BinnedModel)), None)
-
-
-def _other_reading(model: Model, known: Origin) -> str:
+def _other_reading(model: "Model", known: Origin) -> str:
     """What to do, if the toys are for the same file, read to the letter."""
     from muhat.model.conventions import literal, without_scan_range
-    from muhat.model.templates.channels import BinnedModel
+    from muhat.model.model import Model
 
     advice = "load it with literal=True (--literal)"
-    if not isinstance(model, BinnedModel):
-        joint = _binned_part(model) is not None
-        return f" If they are for this model without floors or lifted ranges, {advice}." * joint
     readings = {
         advice: literal(model.description),
         f"{advice}, and remove the upper bound on the parameter of interest, which they ignored": (
@@ -87,7 +81,7 @@ def _other_reading(model: Model, known: Origin) -> str:
     }
     for remedy, description in readings.items():
         with suppress(InputError):  # a start value beyond the format's range
-            if origin_of(BinnedModel(description), known.seed).same_model(known):
+            if origin_of(Model(description), known.seed).same_model(known, model):
                 return (
                     " It is this one as the file's own tool reads it, without floors or lifted "
                     f"ranges. To resume, {remedy}. Otherwise name a new store."
@@ -153,7 +147,7 @@ class Store:
         """The last column of a row, if this format has it."""
         return [_checksum(label, content)] if self._checked else []
 
-    def claim(self, origin: Origin, model: Model | None = None) -> None:
+    def claim(self, origin: Origin, model: "Model | None" = None) -> None:
         """Dedicate a new store to `origin`, that of `model`; refuse one that holds another's."""
         with self._explained(), self._database as database:
             database.execute("BEGIN IMMEDIATE")
@@ -169,8 +163,8 @@ class Store:
         self.origin = known or origin
         self.require(origin, model)
 
-    def require(self, origin: Origin, model: Model | None = None) -> None:
-        if self.origin and not self.origin.same_model(origin):
+    def require(self, origin: Origin, model: "Model | None" = None) -> None:
+        if self.origin and not self.origin.same_model(origin, None if self._checked else model):
             advice = "" if model is None else _other_reading(model, self.origin)
             raise InputError(
                 f"{self.path}: These toys were made for another model or other data.{advice}"

@@ -1,11 +1,13 @@
 """The parameters that a datacard defines, and which definition wins where names meet."""
 
 from muhat.core.errors import InputError, located, unknown
+from muhat.core.formula import names_reached
 from muhat.core.parameters import Gaussian, Parameter, lifted, validate_parameter
 from muhat.formats.datacard.card import Card, Column, Line, Row
 from muhat.formats.datacard.kinds import row_parameter
 from muhat.formats.datacard.rate_params import deciding_definitions
-from muhat.formats.root_formulas import Function, Functions, value_of
+from muhat.formats.root_formulas import Function, Functions
+from muhat.model.formulas import evaluated
 
 SIGNAL_STRENGTH = lifted(Parameter(1.0, 0.0, 20.0), lower=0.0)
 
@@ -134,7 +136,7 @@ class CardParameters:
         formulas = []
         for name, times in self._card.scalings.get(position, {}).items():
             if name in self._formulas:
-                formulas += [self._functions.expanded(name)] * times
+                formulas += [self._functions.use(name)] * times
             else:
                 factors += [self._use(name)] * times
         return factors, formulas
@@ -146,7 +148,12 @@ class CardParameters:
         return self.definitions[name].start
 
     def formula_at_start(self, formula: str) -> float:
-        return value_of(formula, self.start)
+        names = names_reached([formula], self.functions) - self.functions.keys()
+        return evaluated(formula, self.functions, {name: self.start(name) for name in names})
+
+    @property
+    def functions(self) -> dict[str, str]:
+        return self._functions.translated
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         """The card's groups, less the members that affect nothing."""

@@ -24,13 +24,13 @@ from muhat.formats.datacard.templates import Templates, integral
 from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import Histogram, RootFiles
 from muhat.model.description import Channel, Description, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.model.validate import require_bins
 
 DATA = "data_obs"
 
 
-def read(path: PathLike, *, mass: float | None = None, poi_per_signal: bool = False) -> BinnedModel:
+def read(path: PathLike, *, mass: float | None = None, poi_per_signal: bool = False) -> Model:
     """`mass` fills $MASS and MH. `poi_per_signal` gives r_<process> in place of one r."""
     if mass is not None and not math.isfinite(mass):
         raise InputError(f"The mass must be finite, not {mass}.")
@@ -38,7 +38,7 @@ def read(path: PathLike, *, mass: float | None = None, poi_per_signal: bool = Fa
     card = parse_card(read_text(path, errors="backslashreplace"))
     with RootFiles() as files:
         templates = Templates(card, files, Path(path).parent, mass)
-        model = BinnedModel(_Assembly(card, templates, mass, poi_per_signal).description())
+        model = Model(_Assembly(card, templates, mass, poi_per_signal).description())
     if card.observations:
         return model
     warning = "The datacard has no 'observation' line, so the data are the expected background."
@@ -74,6 +74,7 @@ class _Assembly:
             self.parameters.definitions,
             self.parameters.pois,
             groups=groups,
+            functions=self.parameters.functions,
             warnings=tuple(dict.fromkeys(self.card.warnings + self.parameters.warnings())),
         )
 

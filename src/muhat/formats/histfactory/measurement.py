@@ -43,7 +43,7 @@ class Measurement:
             with located(place(term)):
                 self._add_term(term)
         self._formulas, self._dependents = read_functions(functions)
-        self._functions = Functions(self._formulas, self._use_dependent)
+        self.functions = Functions(self._formulas, self._use_dependent)
         self.lumi = quantity(element, "Lumi", 1.0)
         error = self.lumi * quantity(element, "LumiRelErr", 0.1)
         if self.lumi <= 0 or error < 0:
@@ -106,7 +106,7 @@ class Measurement:
 
     def formula(self, name: str) -> str | None:
         """The formula of the <Function> with this name, if there is one."""
-        return self._functions.expanded(name) if name in self._formulas else None
+        return self.functions.use(name) if name in self._formulas else None
 
     def terms(self, systematic: str) -> dict[str, float]:
         """The relative uncertainty of each type of <ConstraintTerm> that names the systematic."""
@@ -144,7 +144,7 @@ class Measurement:
         for name in self._terms:
             if name not in self._systematics:
                 self.warnings.append(f"The ConstraintTerm of {name!r} names no systematic.")
-        self.warnings += self._functions.warnings
+        self.warnings += self.functions.warnings
         lumi = components(self.definitions[LUMI])[0]
         if self.unscaled and not (lumi.fixed and lumi.start == self.lumi):
             self.warnings.append(

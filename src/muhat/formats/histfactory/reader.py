@@ -14,12 +14,12 @@ from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import RootFiles, locate
 from muhat.model.conventions import without_scan_range
 from muhat.model.description import Description
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.model.usage import used_names
 from muhat.model.validate import require_distinct
 
 
-def read(path: PathLike, *, measurement: str | None = None, literal: bool = False) -> BinnedModel:
+def read(path: PathLike, *, measurement: str | None = None, literal: bool = False) -> Model:
     """`path` is the top-level file, with <Combination>. The default measurement is the first.
 
     `literal` follows ROOT 6.40 in the two places where it departs from what the file says:
@@ -44,11 +44,14 @@ def read(path: PathLike, *, measurement: str | None = None, literal: bool = Fals
     with located(place(chosen)):
         apply_settings(chosen, parameters)
     pois, definitions = parameters.finish(), parameters.definitions
-    if LUMI not in used_names(channels).union(pois):
+    functions = parameters.functions.translated
+    if LUMI not in used_names(channels, functions).union(pois):
         del definitions[LUMI]
     warnings = tuple(dict.fromkeys(parameters.warnings))
-    described = Description(tuple(channels), definitions, pois, warnings=warnings)
-    model = BinnedModel(without_scan_range(described))
+    described = Description(
+        tuple(channels), definitions, pois, warnings=warnings, functions=functions
+    )
+    model = Model(without_scan_range(described))
     if not without_data:
         return model
     warning = f"With no <Data>, the prediction stands in for the data of {', '.join(without_data)}."

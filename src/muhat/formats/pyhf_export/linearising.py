@@ -11,8 +11,8 @@ from muhat.core.parameters import Gaussian, Parameter, Parameters, Poisson
 from muhat.formats.pyhf_export.rewriting import Changes, rebased, unused_name
 from muhat.model.building.uncertainties import UNIT_PARAMETERS
 from muhat.model.description import Channel, Description, HistoSys, Sample
-from muhat.model.templates.channels import BinnedModel
-from muhat.model.usage import centre
+from muhat.model.model import Model
+from muhat.model.usage import centre, without_idle_functions
 
 
 def linearised(description: Description, foreign: set[str], changes: Changes) -> Description:
@@ -39,7 +39,9 @@ def linearised(description: Description, foreign: set[str], changes: Changes) ->
     def change(channel: Channel, sample: Sample) -> Sample:
         place = channel.name, sample.name
         native = rebased(_part(sample, foreign, inside=False), *nominal[place])
-        return dataclasses.replace(native, formulas=(), shapes=(*native.shapes, *added[place]))
+        return dataclasses.replace(
+            native, formulas=(), bin_formulas=(), shapes=(*native.shapes, *added[place])
+        )
 
     channels = tuple(
         dataclasses.replace(channel, samples=tuple(change(channel, s) for s in channel.samples))
@@ -88,7 +90,14 @@ class _Probe:
             channels.append(Channel(channel.name, np.zeros(channel.observed.size), tuple(samples)))
         poi = unused_name("poi", layout.definitions)
         parameters = {**layout.definitions, poi: Parameter(1.0)}
-        self._model = BinnedModel(Description(tuple(channels), parameters, (poi,)))
+        self._model = Model(
+            Description(
+                tuple(channels),
+                parameters,
+                (poi,),
+                functions=without_idle_functions(description).functions,
+            )
+        )
         self._layout = layout
         self._places = [(c.name, s.name) for c in description.channels for s in c.samples]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Floats
-from muhat.core.formula import names_in
+from muhat.core.formula import names_reached
 from muhat.core.parameters import Definitions, Gaussian, Parameter, Poisson, components
 from muhat.formats.pyhf_export.rewriting import Changes
 from muhat.model.description import BinFactor, Description, HistoSys, NormSys, Sample
@@ -37,7 +37,10 @@ def roles_of(description: Description) -> Roles:
     interpolated = interpolated_names(description.channels)
     binned = per_bin_names(description.channels)
     roles = Roles({}, {}, {name for group in description.correlations for name in group.parameters})
-    roles.foreign.update(n for s in samples for formula in s.formulas for n in names_in(formula))
+    formulas = [formula for s in samples for formula in (*s.formulas, *s.bin_formulas)]
+    roles.foreign.update(
+        names_reached(formulas, description.functions) - description.functions.keys()
+    )
     roles.foreign.update(interpolated & (scaling | binned))
     carriers = _carriers(description)
     for name in (scaling | interpolated | binned) - roles.foreign:

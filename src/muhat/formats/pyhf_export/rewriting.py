@@ -1,14 +1,13 @@
 """Restating a description in terms that pyhf has. Steps that change the likelihood say so."""
 
 import dataclasses
-import math
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from itertools import chain, count
 
 import numpy as np
 
-from muhat.core.formula import parse
+from muhat.core.formula import functions_in_order, parse, quoted
 from muhat.core.parameters import Parameter, Uniform, components
 from muhat.model.building.simulation import summed_errors
 from muhat.model.building.uncertainties import bin_parameters
@@ -19,20 +18,39 @@ from muhat.model.usage import all_samples, per_bin_names, scaling_names, with_sa
 Changes = defaultdict[str, list[str]]
 
 
-def with_plain_products(sample: Sample) -> Sample:
+# A number, and the distinct parameters that it is multiplied by.
+_Product = tuple[float, list[str]]
+
+
+def _as_product(formula: str, functions: Mapping[str, _Product | None]) -> _Product | None:
+    constant, names = 1.0, []
+    for kind, value, _ in parse(formula):
+        part = functions.get(str(value), (1.0, [str(value)])) if kind == "name" else (1.0, [])
+        if part is None or (kind == "operation" and value != "*"):
+            return None
+        constant *= float(value) if kind == "number" else part[0]
+        names += part[1]
+    return (constant, names) if len(set(names)) == len(names) else None
+
+
+def with_plain_products(description: Description) -> Description:
     """A formula that only multiplies numbers and distinct parameters needs no formula."""
+    products: dict[str, _Product | None] = {}
+    for name in functions_in_order(map(quoted, description.functions), description.functions):
+        products[name] = _as_product(description.functions[name], products)
+    return with_samples(description, lambda sample: _with_products(sample, products))
+
+
+def _with_products(sample: Sample, functions: Mapping[str, _Product | None]) -> Sample:
     factors, formulas, constant = list(dict.fromkeys(sample.factors)), [], 1.0
     repeats = list(sample.factors)
     for name in factors:
         repeats.remove(name)
     formulas += [f"`{name}`" for name in repeats]
     for formula in sample.formulas:
-        steps = parse(formula)
-        names = [str(step.value) for step in steps if step.kind == "name"]
-        product = all(step.value == "*" for step in steps if step.kind == "operation")
-        if product and len({*names, *factors}) == len(names) + len(factors):
-            factors += names
-            constant *= math.prod(float(step.value) for step in steps if step.kind == "number")
+        if (product := _as_product(formula, functions)) and not set(product[1]) & set(factors):
+            factors += product[1]
+            constant *= product[0]
         else:
             formulas.append(formula)
     return dataclasses.replace(
@@ -144,7 +162,9 @@ def _uniform_ends(description: Description) -> Iterator[tuple[str, tuple[float, 
     rates: dict[str, set[NormSys]] = defaultdict(set)
     elsewhere = {*per_bin_names(description.channels), *description.pois}
     for sample in all_samples(description.channels):
-        elsewhere |= scaling_names(sample) | {shape.parameter for shape in sample.shapes}
+        elsewhere |= scaling_names(sample, description.functions) | {
+            shape.parameter for shape in sample.shapes
+        }
         for rate in sample.rates:
             rates[rate.parameter].add(rate)
     for name, (rate, *others) in rates.items():

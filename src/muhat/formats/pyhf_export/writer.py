@@ -9,7 +9,6 @@ import numpy as np
 
 from muhat.core.errors import InputError
 from muhat.core.files import PathLike
-from muhat.core.model import Model
 from muhat.core.parameters import Gaussian, Parameter, Poisson, components
 from muhat.core.result import UNEXPORTED, Result, Table
 from muhat.formats.pyhf_export import rewriting
@@ -27,7 +26,8 @@ from muhat.formats.pyhf_json import FACTOR, GAMMA, UNIT_GAUSSIAN
 from muhat.formats.saved import write_json
 from muhat.model.conventions import floored_samples
 from muhat.model.description import Description
-from muhat.model.usage import all_samples, description_of, used_names, with_samples
+from muhat.model.model import Model, templates_of
+from muhat.model.usage import all_samples, used_names
 
 # JSON has no infinity. An open end becomes this many times the parameter's size.
 OPEN_BOUND = 1000.0
@@ -62,7 +62,7 @@ class Conversion(Result):
 
 def to_pyhf(model: Model, *, approximate: bool = False) -> Conversion:
     """The model as a pyhf workspace. It is refused if that needs an unasked approximation."""
-    original = description_of(model, "pyhf holds no other kind.")
+    original = templates_of(model, "pyhf's format")
     changes: rewriting.Changes = defaultdict(list)
     description, roles = _restated(original, changes)
     losses: rewriting.Changes = defaultdict(list)
@@ -95,9 +95,11 @@ def _restated(description: Description, changes: rewriting.Changes) -> tuple[Des
     description = rewriting.with_additive_templates(description, changes)
     description = rewriting.without_pools(description, changes)
     description = rewriting.without_uniform_rates(description, changes)
-    description = with_samples(description, rewriting.with_plain_products)
+    description = rewriting.with_plain_products(description)
     foreign = roles_of(description).foreign
-    if foreign or any(sample.formulas for sample in all_samples(description.channels)):
+    if foreign or any(
+        sample.formulas or sample.bin_formulas for sample in all_samples(description.channels)
+    ):
         description = linearised(description, foreign, changes)
     return description, roles_of(description)
 
@@ -105,7 +107,7 @@ def _restated(description: Description, changes: rewriting.Changes) -> tuple[Des
 def _workspace(
     description: Description, roles: Roles, changes: rewriting.Changes, losses: rewriting.Changes
 ) -> dict[str, Any]:
-    used = used_names(description.channels)
+    used = used_names(description.channels, {})
     written = {
         name: components(definition)
         for name, definition in description.parameters.items()

@@ -8,7 +8,6 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
-from muhat.core.model import Model
 from muhat.core.records import BAND
 from muhat.fitting.best import best_fit, poi_index
 from muhat.fitting.minimise import NEAREST, THOROUGH, minimise
@@ -17,6 +16,7 @@ from muhat.fitting.roots import rising_root
 from muhat.frequentist.calculators.gaussian import below, log_below, quantile, quantile_of_log
 from muhat.frequentist.records import FrequentistLimit, Histograms, HypothesisTest, Significance
 from muhat.frequentist.statistics import LEP, Q0, TEVATRON, Statistic, statistic_named
+from muhat.model.model import Model
 
 ASIMOV_KINDS = ("post-fit", "pre-fit")
 _BAND_SHARES = np.array([below(sigmas) for sigmas in BAND])

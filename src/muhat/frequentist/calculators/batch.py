@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.model import Effort, Minima, Model, Region
+from muhat.core.fits import Effort, Minima, Region
 from muhat.fitting.minimise import minimise_each
 from muhat.frequentist.statistics import LEP, TEVATRON, Statistic
+from muhat.model.model import Model
 from muhat.toys.weighted import TIE
 
 TOY_EFFORT = Effort(tolerance=1e-5, margin=0.1, restarts=0)

@@ -32,14 +32,19 @@ def one_count(problem: Problem, x: Floats) -> OneCount:
     unit = min(abs(model.parameters.start[index]) or 1.0, problem.asymptotics.upper / 1e3)
     points = np.tile(x, (len(_STRENGTHS), 1))
     points[:, index] = strengths = unit * _STRENGTHS
-    if (means := model.bin_means(points)) is None:
+    if model.bins is None or model.parameters.choices:
         raise Unsuitable
+    means = model.bin_means(points)
     signals = (means[-1] - means[0]) / strengths[-1]
     linear = np.allclose(means, means[0] + np.outer(strengths, signals), rtol=1e-9, atol=1e-8)
     if not linear or np.count_nonzero(signals) != 1:
         raise Unsuitable
     place = np.flatnonzero(signals)[0]
-    found = OneCount(float(problem.data[place]), float(signals[place]), float(means[0, place]))
+    found = OneCount(
+        float(problem.data[model.bins.entries[place]]),
+        float(signals[place]),
+        float(means[0, place]),
+    )
     if min(found) < 0:
         raise Unsuitable
     return found

@@ -10,7 +10,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, require_choice
-from muhat.core.model import Effort, Model
+from muhat.core.fits import Effort
 from muhat.fitting.best import poi_index
 from muhat.fitting.minimise import NEAREST, THOROUGH, minimise_each
 from muhat.fitting.profile import restarting
@@ -23,6 +23,7 @@ from muhat.frequentist.calculators.batch import (
 )
 from muhat.frequentist.calculators.ties import Ties, ties_of
 from muhat.frequentist.statistics import LEP, QTILDE, TEVATRON, Statistic
+from muhat.model.model import Model
 from muhat.model.related import related_part
 from muhat.toys.sources import FREQUENTIST, Ensemble, ensemble_named
 from muhat.toys.weighted import TIE
@@ -118,7 +119,7 @@ class Problem:
     def wanted_precision(self, given: float | None) -> float:
         """For an observed result. A small binned model's toys are so cheap that it gets more."""
         small = len(self.data) + len(self.model.parameters) <= _SMALL_MODEL
-        cheap = small and self.model.bin_means(self.model.parameters.start[None]) is not None
+        cheap = small and self.model.bins is not None and not self.model.calls_python
         return given or (_FINE_PRECISION if cheap else DEFAULT_PRECISION)
 
     @property

@@ -17,10 +17,11 @@ from scipy.special import kl_div
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Cells, Model
+from muhat.core.fits import Cells
 from muhat.fitting.minimise import NEAREST
 from muhat.frequentist.calculators.chooser import Unsuitable
 from muhat.frequentist.calculators.problem import Problem
+from muhat.model.model import Model
 
 _MOST_ROUNDS, _MOST_STEPS = 8, 20
 _SETTLED, _REACHED = 0.01, 1e-3  # in standard deviations

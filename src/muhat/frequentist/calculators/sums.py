@@ -17,7 +17,7 @@ from muhat.frequentist.calculators.known_background import known_background
 from muhat.frequentist.calculators.problem import Problem
 from muhat.frequentist.exclusion import NEAR_ZERO, Limits, Rule, tails_of
 from muhat.model.constraints import prior_quantiles
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 from muhat.toys.sources import PRIOR_PREDICTIVE, Ensemble
 from muhat.toys.weighted import Distribution
 
@@ -63,18 +63,26 @@ def _poisson_outcomes(means: Floats, depth: float, most: int) -> tuple[Floats, F
 
 
 def _averaged_outcomes(
-    model: BinnedModel, source: Ensemble, bins: Ints, most: int
+    model: Model, source: Ensemble, bins: Ints, most: int
 ) -> tuple[Floats, Floats]:
     """The same, averaged over the priors by the trapezoid rule in their normal scores."""
     drawn = np.flatnonzero(source.drawn())
-    if len(drawn) not in _PRIOR_NODES or len(bins) > 2 or model.description.correlations:
+    if (
+        not model.bins
+        or len(drawn) not in _PRIOR_NODES
+        or len(bins) > 2
+        or model.description.correlations
+    ):
         raise TooManyOutcomes
     line = np.linspace(-6, 6, _PRIOR_NODES[len(drawn)])
     scores = np.array(list(product(line, repeat=len(drawn))))
     points = np.tile(source.truth, (len(scores), 1))
     for p, column in zip(drawn, scores.T, strict=True):
         points[:, p] = prior_quantiles(model.parameters.flat[p], ndtr(column))
-    means, weights = model.means_each(points)[:, bins], np.exp(-0.5 * (scores**2).sum(axis=1))
+    means, weights = (
+        model.bin_means(points)[:, np.searchsorted(model.bins.entries, bins)],
+        np.exp(-0.5 * (scores**2).sum(axis=1)),
+    )
     valid = (means >= 0).all(axis=1)
     # The rule is accurate only where nothing cuts the prior, and the counts blur its nodes.
     roots = np.sqrt(np.abs(means)).reshape(*[len(line)] * len(drawn), -1)
@@ -91,17 +99,17 @@ def _averaged_outcomes(
     return np.array(list(product(*axes))), table.ravel()
 
 
-def _varying_counts(problem: Problem) -> tuple[BinnedModel, Ints]:
+def _varying_counts(problem: Problem) -> tuple[Model, Ints]:
     """The entries of a data set that the statistic depends on, which must all be counts."""
     model = problem.model
-    if not isinstance(model, BinnedModel):
+    if model.bins is None:
         raise TooManyOutcomes
     free, flat = model.region().fixing(problem.index).free, model.parameters.flat
-    bins, null = np.arange(model.layout.bins), problem.truth(0.0)
-    if not free.any():
+    bins, null = model.bins.entries, problem.truth(0.0)
+    if not free.any() and not model.parameters.choices:
         signal = null.copy()
         signal[problem.index] = problem.asymptotics.observed.scale
-        bins = np.flatnonzero(model.means(signal) != model.means(null))
+        bins = bins[np.not_equal(*model.bin_means(np.array([signal, null])))]
     constrained = [p for p in np.flatnonzero(free) if flat[p].constraint is not None]
     if flat[problem.index].constraint is not None:
         raise TooManyOutcomes
@@ -109,7 +117,7 @@ def _varying_counts(problem: Problem) -> tuple[BinnedModel, Ints]:
         return model, bins
     if not all(isinstance(flat[p].constraint, Poisson) for p in constrained):
         raise TooManyOutcomes
-    return model, np.append(bins, model.layout.bins + np.array(constrained, dtype=int))
+    return model, np.append(bins, model.assembly.bins + np.array(constrained, dtype=int))
 
 
 def summed_outcomes(problem: Problem, value: float, most: int) -> Distribution:

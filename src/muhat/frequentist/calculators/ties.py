@@ -15,7 +15,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Model
+from muhat.model.model import Model
 
 _WHOLE_SMEAR = 3.0  # in standard deviations
 _HARMONICS = np.arange(1, 4)

@@ -14,13 +14,13 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Model
 from muhat.fitting.profile import Profile, restarting
 from muhat.frequentist.calculators.chooser import Unsuitable
 from muhat.frequentist.calculators.problem import Problem
 from muhat.frequentist.calculators.saddle_point_cls import MOST_SHIFT, ROWS, Corrected
 from muhat.frequentist.calculators.saddle_points import Fits, Saddles, settled_mean
 from muhat.frequentist.calculators.ties import ties_of
+from muhat.model.model import Model
 
 # Skewness moves a one-sided tail in first order, and a two-sided one only in second.
 _MOST_SKEWNESS, _MOST_TWO_SIDED_SKEWNESS = 0.1, 0.35

@@ -29,16 +29,3 @@ def inner(function: Function) -> Function:
     """Compile a function that only kernels call. From Python it runs uncompiled."""
     overload(function, jit_options=_INNER_OPTIONS, strict=False)(lambda *arguments: function)
     return function
-
-
-def implements(primitive: Callable[..., Any], state: type) -> Callable[[Function], Function]:
-    """Make `primitive(state, ...)` run the decorated function for this class of state."""
-
-    def register(function: Function) -> Function:
-        def choose(*arguments: Any) -> Function | None:
-            return function if getattr(arguments[0], "instance_class", None) is state else None
-
-        overload(primitive, jit_options=_INNER_OPTIONS, strict=False)(choose)
-        return function
-
-    return register

@@ -95,6 +95,11 @@ class Record:
     def _address(self) -> int:
         return int(self._table[1].ctypes.data)
 
+    @property
+    def address(self) -> int:
+        """For `calls`. It holds for as long as this record lives."""
+        return self._address
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has arrays at other addresses, so it makes its own table."""
         return type(self), tuple(getattr(self, name) for name, _, _ in self._numba_type_.members)

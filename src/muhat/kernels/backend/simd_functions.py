@@ -4,12 +4,15 @@ import math
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from muhat.kernels.backend.jit import inner
 from muhat.kernels.backend.simd import LANES, spread
 
 Lanes = Any
+# Smaller shares of a sum count as 0, which keeps slow subnormal numbers out of their products.
+NEGLIGIBLE = -300.0
 
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the lowest bits
@@ -56,15 +59,34 @@ def _nearest_exponent(_: Any, value: Any) -> Any:
     return value(value), generate
 
 
+@intrinsic
+def sqrt(_: Any, value: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, lanes: Any) -> Any:
+        kind = ir.FunctionType(lanes[0].type, [lanes[0].type])
+        root = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f64")
+        return builder.call(root, lanes)
+
+    return value(value), generate
+
+
+@intrinsic
+def if_zero(_: Any, a: Any, then: Any, otherwise: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, lanes: Any) -> Any:
+        zero = builder.fcmp_ordered("==", lanes[0], ir.Constant(lanes[0].type, None))
+        return builder.select(zero, lanes[1], lanes[2])
+
+    return a(a, then, otherwise), generate
+
+
 @inner
 def larger(a: Lanes, b: Lanes) -> Lanes:
     return if_less(a, b, b, a)
 
 
 @inner
-def exp(x: Lanes) -> Lanes:
-    """For x up to 700. Below −300 it is 0, which keeps slow subnormal numbers out of products."""
-    least = spread(-300.0)
+def exp(x: Lanes, cutoff: float) -> Lanes:
+    """For x up to 709. It is 0 below the cutoff, which is −708 or more."""
+    least = spread(cutoff)
     held = larger(x, least)
     rounded = held * _LOG2_E + _ROUNDER
     k = rounded - _ROUNDER

@@ -10,6 +10,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.kernels.backend.jit import inner
+from muhat.kernels.likelihood import State, evaluate
 from muhat.kernels.linear import copy, dot
 from muhat.kernels.minimiser.metric import Metric, new_factors
 from muhat.kernels.minimiser.steps import (
@@ -22,7 +23,6 @@ from muhat.kernels.minimiser.steps import (
     stride,
     wants_release,
 )
-from muhat.kernels.primitives import State, evaluate
 
 MEMORY = 40
 MAX_STEPS = 1000

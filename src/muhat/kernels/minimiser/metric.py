@@ -27,6 +27,7 @@ class Metric(Record):
     shared: Ints
     local: Ints
     local_row: Ints
+    column: Ints  # a shared parameter's place in `shared`, or -1 - a local one's in `local`
 
     @property
     def filled(self) -> tuple[Floats, ...]:
@@ -50,12 +51,12 @@ class Factors(Record):
     stiffness: Floats  # one number: how far the rows' curvature exceeds a constraint's, at most
 
 
-def new_metric(shared: Ints, local: Ints, local_row: Ints, rows: int) -> Metric:
+def new_metric(shared: Ints, local: Ints, local_row: Ints, column: Ints, rows: int) -> Metric:
     width = padded(rows)
     diagonal = np.zeros(len(shared) + len(local))
     jacobian = aligned(len(shared), width)
     return Metric(
-        jacobian, np.zeros(len(local)), aligned(width), diagonal, shared, local, local_row
+        jacobian, np.zeros(len(local)), aligned(width), diagonal, shared, local, local_row, column
     )
 
 

@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.model import Effort
+from muhat.core.fits import Effort
 from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.backend.records import Record
+from muhat.kernels.likelihood import State, evaluate, linearise, suggest, use_data
 from muhat.kernels.linear import copy, fill
 from muhat.kernels.minimiser.descent import LAST_SOFTNESS, Descent, descend
 from muhat.kernels.minimiser.metric import Metric
-from muhat.kernels.primitives import Probes, State, evaluate, linearise, suggest, use_data
+from muhat.kernels.probes import Probes, new_probes
 
-MAX_PROBES = 32
 MAX_OTHERS = 8
 _MAX_ROUNDS = 8
 _ROUGH, _NEARLY = 0.03, 1e-3
@@ -32,8 +32,7 @@ class Search(Record):
 
 
 def new_search(size: int) -> Search:
-    held, single = np.zeros(MAX_PROBES, dtype=bool), np.zeros(MAX_PROBES, dtype=np.int64)
-    probes = Probes(np.zeros((MAX_PROBES, size)), held, single)
+    probes = new_probes(size)
     point, lower, upper = np.zeros((3, size))
     others = np.zeros((MAX_OTHERS, size))
     return Search(

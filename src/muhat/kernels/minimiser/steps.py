@@ -5,9 +5,9 @@ import math
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.backend.jit import inner
 from muhat.kernels.backend.records import Record
+from muhat.kernels.likelihood import State, evaluate, linearise
 from muhat.kernels.linear import add_multiple, copy, dot
 from muhat.kernels.minimiser.metric import Factors, Metric, damp, factorise, solve
-from muhat.kernels.primitives import State, evaluate, linearise
 
 _STRIDES, _CORRECTIONS = 3, 4
 

@@ -1,1 +1,1 @@
-"""Likelihoods other than the binned one: built-in shapes, and calls back into Python."""
+"""The nodes of the expression graph that depend on observables, run over chunks of events."""

@@ -1,23 +1,19 @@
-"""Random events from a tabulated distribution."""
+"""Random numbers from a tabulated distribution."""
 
 from muhat.core.arrays import Floats, Ints
 from muhat.kernels.backend.jit import kernel
-from muhat.kernels.parametric.state import COUNT, HEADER
 
 
 @kernel
-def fill_samples(
-    edges: Floats, shares: Floats, guide: Ints, uniforms: Floats, counts: Ints, rows: Floats
-) -> None:
-    """Invert the cumulative `shares`. Cell guide[k] holds the share k/len(guide)."""
-    used = 0
-    for row in range(counts.size):
-        rows[row, COUNT] = counts[row]
-        for i in range(counts[row]):
-            share = uniforms[used + i]
-            cell = guide[int(share * guide.size)]
-            while shares[cell + 1] <= share:
-                cell += 1
-            within = (share - shares[cell]) / (shares[cell + 1] - shares[cell])
-            rows[row, HEADER + i] = edges[cell] + within * (edges[cell + 1] - edges[cell])
-        used += counts[row]
+def invert(edges: Floats, shares: Floats, starts: Ints, values: Floats) -> None:
+    """Turn uniform values into draws from cells with these cumulative `shares`.
+
+    Cell starts[k] holds the share k/len(starts), so that a search takes a step or two.
+    """
+    for i in range(values.size):
+        share = values[i]
+        cell = starts[int(share * starts.size)]
+        while shares[cell + 1] <= share:
+            cell += 1
+        within = (share - shares[cell]) / (shares[cell + 1] - shares[cell])
+        values[i] = edges[cell] + within * (edges[cell + 1] - edges[cell])

@@ -5,14 +5,14 @@ import math
 from muhat.core.arrays import Floats
 from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.constraints import deviance
-from muhat.kernels.primitives import evaluate, use_data
-from muhat.kernels.templates.state import BinnedState, Grid, Memory
+from muhat.kernels.likelihood import State, evaluate_templates, use_data
+from muhat.kernels.templates.state import Grid, Memory, Templates
 
 
 @kernel
-def totals_each(state: BinnedState, points: Floats, totals: Floats) -> None:
+def totals_each(likelihood: State, state: Templates, points: Floats, totals: Floats) -> None:
     for row in range(points.shape[0]):
-        evaluate(state, points[row], state.memory.bend, 0.0)
+        evaluate_templates(likelihood, points[row], state.memory.bend, 0.0)
         for b in range(totals.shape[1]):
             totals[row, b] = state.memory.expected[b]
 
@@ -29,7 +29,8 @@ def _split(grid: Grid, memory: Memory, x: Floats, totals: Floats, variances: Flo
 
 @kernel
 def along_signal(
-    state: BinnedState,
+    likelihood: State,
+    state: Templates,
     data: Floats,
     points: Floats,
     index: int,
@@ -45,12 +46,12 @@ def along_signal(
     grid, memory = state.grid, state.memory
     background, signal, expected = totals[0], totals[1], totals[2]
     unit = abs(positions[positions.size // 2]) + abs(positions[1] - positions[0])
-    use_data(state, data)
+    use_data(likelihood, data)
     for row in range(points.shape[0]):
         x = points[row]
         for part in range(2):
             x[index] = part * unit
-            evaluate(state, x, memory.bend, 0.0)
+            evaluate_templates(likelihood, x, memory.bend, 0.0)
             _split(grid, memory, x, totals[part], variances[part])
         for b in range(grid.bins):
             signal[b] -= background[b]

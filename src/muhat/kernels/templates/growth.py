@@ -8,7 +8,7 @@ import math
 
 from muhat.core.arrays import Flags, Floats
 from muhat.kernels.backend.jit import inner
-from muhat.kernels.primitives import Probes, begin_probe
+from muhat.kernels.probes import Probes, begin_probe
 from muhat.kernels.templates.state import Grid, Memory, Nonlinearity
 
 _FIRST_FORCE, _FORCE_RATIO, _FORCES = 0.2, 1.4, 12

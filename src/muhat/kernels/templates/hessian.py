@@ -1,4 +1,4 @@
-"""The exact Hessian of a binned model.
+"""The exact Hessian of the templates, the formulas and the constraints.
 
 With w = 1 − n/ν and J = ∂ν/∂θ it is Jᵀ·diag(n/ν²)·J + Σ w·∇²ν + constraints. The metric gives J
 and the second derivative of each single effect. What remains of ∇²ν are the products of two
@@ -9,13 +9,18 @@ from muhat.core.arrays import Floats, Ints
 from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.backend.records import Record
 from muhat.kernels.backend.simd import LANES
-from muhat.kernels.constraints import add_constraint_curvature
+from muhat.kernels.likelihood import (
+    State,
+    add_common_hessian,
+    evaluate,
+    linearise_templates,
+    use_data,
+)
 from muhat.kernels.linear import ROWS_IN_CACHE, add_multiple, add_product, copy, fill
 from muhat.kernels.minimiser.metric import Metric
-from muhat.kernels.primitives import evaluate, linearise, use_data
 from muhat.kernels.templates.effects import bend
 from muhat.kernels.templates.likelihood import nudged
-from muhat.kernels.templates.state import TINY, BinnedState, Grid, Memory
+from muhat.kernels.templates.state import TINY, Grid, Memory, Templates
 
 
 class Assembly(Record):
@@ -25,7 +30,6 @@ class Assembly(Record):
     block: Ints  # each cell's
     links_from: Ints  # cell c has links[links_from[c]:links_from[c + 1]]
     locals_from: Ints  # likewise each bin's local parameters
-    mixed: Ints  # (factor, parameter, parameter, register) of formulas' mixed derivatives
     log_row: Ints  # each cell's in `log_slopes`, or −1
     scratch: Floats  # the rows of the next six, which start as zeros
     half: Floats  # among shared parameters, the Hessian has this plus its transpose
@@ -57,10 +61,10 @@ def _add_outer(work: Assembly, weight: float, vector: Floats) -> None:
 
 
 @inner
-def _add_scalar_pairs(state: BinnedState, work: Assembly) -> None:
+def _add_scalar_pairs(state: Templates, work: Assembly) -> None:
     """Pair each factor on a block with those before it, which stays exact where one is zero."""
     rates, scalars, memory = state.rates, state.scalars, state.memory
-    half, scaling, registers = work.half, work.scaling, scalars.tape.registers
+    half, scaling, formulas = work.half, work.scaling, state.formulas
     for k in range(rates.parameter.size):
         row = work.row[rates.parameter[k]]
         for tile in range(rates.tiles[k], rates.tiles[k + 1]):
@@ -71,17 +75,15 @@ def _add_scalar_pairs(state: BinnedState, work: Assembly) -> None:
                     scaling[block, row] += slope
     for i in range(scalars.uses.shape[0]):
         block, f = scalars.uses[i, 0], scalars.uses[i, 1]
+        register = scalars.register[f]
         for paired in range(2):
-            for j in range(scalars.slopes_from[f], scalars.slopes_from[f + 1]):
-                row = work.row[scalars.slopes[j, 1]]
-                slope = registers[scalars.slopes[j, 2]] / memory.scalar_value[f]
+            for k in range(formulas.slopes_from[register], formulas.slopes_from[register + 1]):
+                row = work.row[formulas.parameter[k]]
+                slope = formulas.first[k] / memory.scalar_value[f]
                 if paired:
                     scaling[block, row] += slope
                 else:
                     add_multiple(memory.block_weight[block] * slope, scaling[block], half[row])
-    for i in range(work.mixed.shape[0]):
-        second = memory.scalar_weight[work.mixed[i, 0]] * registers[work.mixed[i, 3]]
-        half[work.row[work.mixed[i, 1]], work.row[work.mixed[i, 2]]] += second / 2
 
 
 @inner
@@ -106,7 +108,7 @@ def _add_pools(grid: Grid, memory: Memory, x: Floats, work: Assembly) -> None:
 
 
 @inner
-def _sum_shifts(state: BinnedState, x: Floats, work: Assembly) -> None:
+def _sum_shifts(state: Templates, x: Floats, work: Assembly) -> None:
     """Gather the shapes' slopes by block and cell, and add their products with per-bin factors."""
     shapes, grid, memory = state.shapes, state.grid, state.memory
     for k in range(shapes.parameter.size):
@@ -181,7 +183,8 @@ def _add_bins(grid: Grid, memory: Memory, metric: Metric, work: Assembly, within
 
 @kernel
 def assemble(
-    state: BinnedState,
+    likelihood: State,
+    state: Templates,
     metric: Metric,
     work: Assembly,
     data: Floats,
@@ -191,9 +194,9 @@ def assemble(
 ) -> None:
     """`matrix` gets every parameter's row among the shared ones. `within` starts as zeros."""
     grid, memory, half, shared = state.grid, state.memory, work.half, metric.shared.size
-    use_data(state, data)
-    evaluate(state, x, memory.bend, 0.0)
-    linearise(state, x, 0.0, metric)
+    use_data(likelihood, data)
+    evaluate(likelihood, x, memory.bend, 0.0)
+    linearise_templates(likelihood, x, 0.0, metric)
     for i in range(work.scratch.shape[0]):
         fill(work.scratch[i], 0.0)
     _add_scalar_pairs(state, work)
@@ -206,15 +209,12 @@ def assemble(
                 add_multiple(work.shifting[block, column], work.scaling[block], half[column])
     _add_links(grid, memory, x, work, within)
     _add_bins(grid, memory, metric, work, within)
-    for row in range(grid.bins, metric.weight.size if state.constraints.correlated.size else 0):
-        for i in range(shared):
-            work.vector[i] = metric.jacobian[i, row]
-        _add_outer(work, metric.weight[row], work.vector)
     _flush(work)
-    add_constraint_curvature(state.constraints, x, memory.curvature)
     for i in range(shared):
         for j in range(i, shared):
             matrix[i, j] = matrix[j, i] = work.outer[i, j] + half[i, j] + half[j, i]
+    add_common_hessian(likelihood, x, grid.column, matrix, memory.curvature)
+    for i in range(shared):
         matrix[i, i] += memory.curvature[metric.shared[i]]
     for i in range(metric.local.size):
         copy(half[shared + i, :shared], matrix[shared + i])

@@ -3,17 +3,16 @@
 import numpy as np
 
 from muhat.core.arrays import Floats, Ints
-from muhat.kernels import primitives
-from muhat.kernels.backend.jit import implements, inner
-from muhat.kernels.backend.simd import LANES, load, spread, store
-from muhat.kernels.constraints import linearise_constraints, poisson_weight
+from muhat.kernels.backend.jit import inner, kernel
+from muhat.kernels.backend.simd import LANES, load, store
+from muhat.kernels.constraints import poisson_weight
+from muhat.kernels.formulas import Formulas
 from muhat.kernels.linear import add_multiple, copy, fill
 from muhat.kernels.minimiser.descent import LAST_SOFTNESS
 from muhat.kernels.minimiser.metric import Metric
-from muhat.kernels.tape import run_tape
 from muhat.kernels.templates.effects import add_rate_curvature, bend
 from muhat.kernels.templates.likelihood import nudged, wall
-from muhat.kernels.templates.state import BinnedState, Grid, Knobs, Memory, Scalars
+from muhat.kernels.templates.state import Grid, Knobs, Memory, Scalars, Templates
 
 
 @inner
@@ -85,7 +84,7 @@ def _shrink(grid: Grid, memory: Memory, warp: int, growth: float, row: Floats) -
 
 
 @inner
-def _renormalising_slopes(state: BinnedState, x: Floats, softness: float, jacobian: Floats) -> None:
+def _renormalising_slopes(state: Templates, x: Floats, softness: float, jacobian: Floats) -> None:
     shapes, grid, memory = state.shapes, state.grid, state.memory
     for k in range(shapes.parameter.size):
         p = shapes.parameter[k]
@@ -117,7 +116,7 @@ def _side_by_side(blocks: Ints, first: int) -> bool:
 
 @inner
 def _scalar_slopes(
-    grid: Grid, rates: Knobs, scalars: Scalars, memory: Memory, x: Floats, jacobian: Floats
+    grid: Grid, rates: Knobs, scalars: Scalars, formulas: Formulas, memory: Memory, jacobian: Floats
 ) -> None:
     for k in range(rates.parameter.size):
         row = jacobian[grid.column[rates.parameter[k]]]
@@ -131,17 +130,13 @@ def _scalar_slopes(
                 slope = memory.rate_slope[LANES * tile + lane]
                 if slope != 0:
                     add_levers(grid.blocks, rates.at[tile] + lane, slope, memory.lever, row)
-    registers = scalars.tape.registers
     for i in range(scalars.uses.shape[0]):
         block, f = scalars.uses[i, 0], scalars.uses[i, 1]
-        for j in range(scalars.slopes_from[f], scalars.slopes_from[f + 1]):
-            slope = registers[scalars.slopes[j, 2]] / memory.scalar_value[f]
-            row = jacobian[grid.column[scalars.slopes[j, 1]]]
+        register = scalars.register[f]
+        for k in range(formulas.slopes_from[register], formulas.slopes_from[register + 1]):
+            row = jacobian[grid.column[formulas.parameter[k]]]
+            slope = formulas.first[k] / memory.scalar_value[f]
             add_levers(grid.blocks, block, slope, memory.lever, row)
-    run_tape(scalars.tape, x, scalars.first_order_steps, registers.size)
-    for j in range(scalars.slopes.shape[0]):
-        weight = memory.scalar_weight[scalars.slopes[j, 0]]
-        memory.curvature[scalars.slopes[j, 1]] += weight * registers[scalars.slopes[j, 3]]
 
 
 @inner
@@ -151,11 +146,10 @@ def _bin_weight(observed: float, expected: float, floor: float, softness: float)
     return poisson_weight(observed, expected, softness) if expected >= floor else 0.0
 
 
-@implements(primitives.linearise, BinnedState)
-def _linearise(state: BinnedState, x: Floats, softness: float, metric: Metric) -> None:
-    grid, memory = state.grid, state.memory
-    for at in range(0, metric.jacobian.size, LANES):
-        store(metric.jacobian, at, spread(0.0))
+@kernel
+def linearise(state: Templates, x: Floats, softness: float, metric: Metric) -> int:
+    """Fill the bins' rows, which start as zeros, and the diagonal."""
+    grid, memory, formulas = state.grid, state.memory, state.formulas
     fill(metric.local_slope, 0.0)
     fill(memory.curvature, 0.0)
     _per_bin_slopes(grid, memory, x, metric)
@@ -163,7 +157,7 @@ def _linearise(state: BinnedState, x: Floats, softness: float, metric: Metric) -
     # Shifts usually sum to zero. Where they did here, a descent can do without this.
     if memory.renormalised[0] or (softness == 0 and grid.warped.size):
         _renormalising_slopes(state, x, softness, metric.jacobian)
-    _scalar_slopes(grid, state.rates, state.scalars, memory, x, metric.jacobian)
+    _scalar_slopes(grid, state.rates, state.scalars, formulas, memory, metric.jacobian)
     add_rate_curvature(
         state.rates, x, softness, memory.rate_slope, memory.block_weight, memory.curvature
     )
@@ -172,4 +166,8 @@ def _linearise(state: BinnedState, x: Floats, softness: float, metric: Metric) -
             memory.observed[b], memory.expected[b], grid.bin_floor[b], softness
         )
     copy(memory.curvature, metric.diagonal)
-    linearise_constraints(state.constraints, x, softness, metric)
+    for f in range(state.scalars.register.size if state.scalars.curved.size else 0):
+        register = state.scalars.register[f]
+        for k in range(formulas.slopes_from[register], formulas.slopes_from[register + 1]):
+            metric.diagonal[formulas.parameter[k]] += memory.scalar_weight[f] * formulas.second[k]
+    return 0

@@ -3,33 +3,22 @@
 import math
 
 from muhat.core.arrays import Floats
-from muhat.kernels import primitives
-from muhat.kernels.backend.jit import implements, inner
+from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.backend.simd import LANES, load, spread, store
-from muhat.kernels.constraints import add_constraints, deviance
+from muhat.kernels.constraints import deviance
+from muhat.kernels.formulas import Formulas
 from muhat.kernels.linear import dot, fill
 from muhat.kernels.minimiser.descent import LAST_SOFTNESS
-from muhat.kernels.tape import run_tape
 from muhat.kernels.templates.effects import (
     add_rate_gradient,
     add_shift_gradient,
     add_shifts,
     apply_rates,
 )
-from muhat.kernels.templates.state import NUDGE, TINY, BinnedState, Grid, Memory, Scalars
+from muhat.kernels.templates.state import NUDGE, TINY, Grid, Memory, Scalars, Templates
 
 _NEARLY_EMPTY = 0.1
 ROUNDING = 1e-10  # samples that cancel may leave a total this far below zero
-
-
-@implements(primitives.use_data, BinnedState)
-def _use_data(state: BinnedState, data: Floats) -> None:
-    """A data set is the bins' counts, then one auxiliary observation for each parameter."""
-    bins = state.grid.bins
-    for b in range(bins):
-        state.memory.observed[b] = data[b]
-    for p in range(data.size - bins):
-        state.constraints.auxiliary[p] = data[bins + p]
 
 
 @inner
@@ -78,12 +67,13 @@ def _warp_templates(grid: Grid, template: Floats, slope: Floats) -> bool:
 
 
 @inner
-def _sum_yields(grid: Grid, scalars: Scalars, memory: Memory, x: Floats) -> None:
+def _sum_yields(
+    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Memory, x: Floats
+) -> None:
     """expected = Σ (scalar factors)·(per-bin factors)·template + pools."""
     factor, scale, expected = memory.block_factor, memory.cell_scale, memory.expected
-    run_tape(scalars.tape, x, 0, scalars.first_order_steps)
     for f in range(scalars.register.size):
-        memory.scalar_value[f] = nudged(scalars.tape.registers[scalars.register[f]])
+        memory.scalar_value[f] = nudged(formulas.values[scalars.register[f]])
     for i in range(scalars.uses.shape[0]):
         factor[scalars.uses[i, 0]] *= memory.scalar_value[scalars.uses[i, 1]]
     for block in range(grid.blocks.shape[0]):
@@ -134,8 +124,10 @@ def _poisson_terms(grid: Grid, memory: Memory, softness: float) -> tuple[float, 
 
 
 @inner
-def _pass_back(grid: Grid, scalars: Scalars, memory: Memory, x: Floats, gradient: Floats) -> None:
-    """From the bins' weights to the cells' and blocks', adding the plain factors' gradient."""
+def _pass_back(
+    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Memory, x: Floats, gradient: Floats
+) -> None:
+    """From the bins' weights to the cells', blocks' and formulas', adding the per-bin gradient."""
     template, weight, block_weight = memory.template, memory.cell_weight, memory.block_weight
     width = memory.expected.size
     for b in range(0, width, LANES):
@@ -167,15 +159,12 @@ def _pass_back(grid: Grid, scalars: Scalars, memory: Memory, x: Floats, gradient
         memory.scalar_weight[scalars.uses[i, 1]] += block_weight[scalars.uses[i, 0]]
     for f in range(scalars.register.size):
         memory.scalar_weight[f] /= memory.scalar_value[f]
-    for i in range(scalars.slopes.shape[0]):
-        slope = scalars.tape.registers[scalars.slopes[i, 2]]
-        gradient[scalars.slopes[i, 1]] += memory.scalar_weight[scalars.slopes[i, 0]] * slope
+        formulas.weights[scalars.register[f]] += memory.scalar_weight[f]
 
 
-@implements(primitives.evaluate, BinnedState)
-def _evaluate(
-    state: BinnedState, x: Floats, gradient: Floats, softness: float
-) -> tuple[float, bool]:
+@kernel
+def evaluate(state: Templates, x: Floats, gradient: Floats, softness: float) -> tuple[float, bool]:
+    """The deviance. Its slopes are added to `gradient` and to the formulas' weights."""
     grid, memory = state.grid, state.memory
     for c in range(0, memory.template.size, LANES):
         store(memory.template, c, load(grid.base, c))
@@ -187,11 +176,9 @@ def _evaluate(
     soft |= apply_rates(
         state.rates, x, softness, memory.block_factor, memory.block_exponent, memory.rate_slope
     )
-    _sum_yields(grid, state.scalars, memory, x)
+    _sum_yields(grid, state.scalars, state.formulas, memory, x)
     value, on_wall = _poisson_terms(grid, memory, softness)
-    fill(gradient, 0.0)
-    value += add_constraints(state.constraints, x, gradient)
-    _pass_back(grid, state.scalars, memory, x, gradient)
+    _pass_back(grid, state.scalars, state.formulas, memory, x, gradient)
     add_shift_gradient(state.shapes, x, softness, memory.cell_weight, memory.shape_bend, gradient)
     add_rate_gradient(state.rates, memory.rate_slope, memory.block_weight, gradient)
-    return (value if value < math.inf else math.inf), soft or on_wall
+    return value, soft or on_wall

@@ -1,4 +1,4 @@
-"""A binned model as flat arrays.
+"""The template channels as flat arrays.
 
 A *block* is one sample in one channel, and a *cell* one of its bins. Cells form a grid with a
 column for each bin of the model and a row for each sample of a channel. A *knob* is a parameter
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.backend.records import Record
 from muhat.kernels.constraints import Constraints
-from muhat.kernels.tape import Tape
+from muhat.kernels.formulas import Formulas
 
 # Interpolation schemes. SMOOTH is the polynomial of pyhf's and Combine's shapes. For a rate it
 # acts on the logarithm, as Combine's lnN does, and POLYNOMIAL is pyhf's normsys. FLOORED is that
@@ -36,15 +36,11 @@ class Knobs(NamedTuple):
 
 
 class Scalars(NamedTuple):
-    """Factors that are a parameter or a formula. The tables name registers of the tape."""
+    """Factors that are a parameter or a formula."""
 
-    tape: Tape
-    first_order_steps: int  # the rest of the tape gives second derivatives
-    register: Ints
+    register: Ints  # each one's, in the model's formulas
     uses: Ints  # (block, factor)
-    slopes: Ints  # (factor, parameter, register of f′, register of f″), ordered by factor
-    slopes_from: Ints  # factor f has slopes[slopes_from[f]:slopes_from[f + 1]]
-    curved: Ints  # the parameters in which some formula is not linear
+    curved: Ints  # the parameters in which some factor is not linear
 
 
 class Grid(NamedTuple):
@@ -84,7 +80,7 @@ class Nonlinearity(NamedTuple):
 class Memory(NamedTuple):
     """What an evaluation leaves for the derivatives. A *weight* is the slope of −ln L."""
 
-    observed: Floats
+    observed: Floats  # the state's counts
     expected: Floats
     bin_weight: Floats  # with respect to the bin's total
     template: Floats
@@ -107,11 +103,12 @@ class Memory(NamedTuple):
     renormalised: Flags  # one: whether any template's total had to be restored
 
 
-class BinnedState(Record):
+class Templates(Record):
     grid: Grid
     shapes: Knobs
     rates: Knobs
     scalars: Scalars
+    formulas: Formulas  # this and the constraints are the state's
     constraints: Constraints
     bends: Nonlinearity
     memory: Memory

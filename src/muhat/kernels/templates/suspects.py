@@ -8,13 +8,13 @@ the minimum is the only one. Otherwise its dips show where to look, and they tak
 import math
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.model import Effort
-from muhat.kernels import primitives
-from muhat.kernels.backend.jit import implements, inner
+from muhat.core.fits import Effort
+from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.backend.simd import LANES, load, spread, total
 from muhat.kernels.constraints import Constraints, poisson_weight
+from muhat.kernels.formulas import Formulas, find_slopes
 from muhat.kernels.linear import add_multiple, fill
-from muhat.kernels.primitives import Probes, begin_probe
+from muhat.kernels.probes import Probes, begin_probe
 from muhat.kernels.templates.effects import bend
 from muhat.kernels.templates.growth import add_growth_probes
 from muhat.kernels.templates.jacobian import add_levers
@@ -24,12 +24,12 @@ from muhat.kernels.templates.state import (
     SCAN_POINTS,
     SCAN_STEP,
     SMOOTH,
-    BinnedState,
     Grid,
     Knobs,
     Memory,
     Nonlinearity,
     Scalars,
+    Templates,
 )
 
 # Blind starts are all used once the bound may lose this many constraints' worth of curvature.
@@ -150,22 +150,23 @@ def _best_dip(
 
 
 @inner
-def _formula_mirror(grid: Grid, scalars: Scalars, memory: Memory, p: int) -> tuple[float, bool]:
+def _formula_mirror(
+    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Memory, p: int
+) -> tuple[float, bool]:
     """The move of p at which ν + move·ν′ + ½·move²·ν″ returns nearest to ν, if it comes near.
 
     The flag is set at a saddle, where ν′ = 0 and either direction leads down.
     """
-    first, second, registers = memory.along[0], memory.along[1], scalars.tape.registers
+    first, second = memory.along[0], memory.along[1]
     fill(first, 0.0)
     fill(second, 0.0)
     for i in range(scalars.uses.shape[0]):
         block, f = scalars.uses[i, 0], scalars.uses[i, 1]
-        for j in range(scalars.slopes_from[f], scalars.slopes_from[f + 1]):
-            if scalars.slopes[j, 1] == p:
-                slope = registers[scalars.slopes[j, 2]] / memory.scalar_value[f]
-                add_levers(grid.blocks, block, slope, memory.lever, first)
-                slope = registers[scalars.slopes[j, 3]] / memory.scalar_value[f]
-                add_levers(grid.blocks, block, slope, memory.lever, second)
+        register, value = scalars.register[f], memory.scalar_value[f]
+        for k in range(formulas.slopes_from[register], formulas.slopes_from[register + 1]):
+            if formulas.parameter[k] == p:
+                add_levers(grid.blocks, block, formulas.first[k] / value, memory.lever, first)
+                add_levers(grid.blocks, block, formulas.second[k] / value, memory.lever, second)
     slopes, mixed, curves, pull = 0.0, 0.0, 0.0, 0.0
     for b in range(grid.bins):
         weight = poisson_weight(max(memory.observed[b], 1.0), max(memory.expected[b], 1.0), 0.0)
@@ -198,9 +199,9 @@ def _scatter(
         point[p] = max(auxiliary[p], 0.5) / constraints.poisson_rate[i]
 
 
-@implements(primitives.suggest, BinnedState)
-def _suggest(
-    state: BinnedState, x: Floats, value: float, skip: Flags, effort: Effort, probes: Probes
+@kernel
+def suggest(
+    state: Templates, x: Floats, value: float, skip: Flags, effort: Effort, probes: Probes
 ) -> int:
     memory, bends, scalars = state.memory, state.bends, state.scalars
     _sum_bends(state.shapes, bends.weak, memory)
@@ -215,9 +216,11 @@ def _suggest(
             for side in range(-1, 2, 2):
                 move = _best_dip(memory.scan, x[p], side, precision, pull, value, effort.margin)
                 count = _add_probe(probes, count, p, x[p] + move)
+    if scalars.curved.size:
+        find_slopes(state.formulas)
     for p in scalars.curved:
         if not skip[p]:
-            move, saddle = _formula_mirror(state.grid, scalars, memory, p)
+            move, saddle = _formula_mirror(state.grid, scalars, state.formulas, memory, p)
             count = _add_probe(probes, count, p, x[p] + move)
             count = _add_probe(probes, count, p, x[p] - move if saddle else math.nan)
     thorough = effort.restarts > 0

@@ -1,13 +1,13 @@
 """Arrays of data as users hand them over."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from muhat.core.arrays import Floats
-from muhat.core.errors import InputError
+from muhat.core.errors import InputError, require_choice
 from muhat.model.building.histograms import require_unmasked
 
 
@@ -26,6 +26,27 @@ def finite_numbers(what: str, source: Any, size: int | None = None) -> Floats:
     if not (finite := np.isfinite(numbers)).all():
         raise InputError(f"{what}[{finite.argmin()}] is {numbers[finite.argmin()]}, not a number.")
     return numbers
+
+
+def column_names(table: Any) -> list[str]:
+    """Of a dictionary, a data frame, or a NumPy or Awkward array of records. Others have none."""
+    if isinstance(table, Mapping) or hasattr(table, "columns"):
+        return list(table)
+    return list(
+        getattr(getattr(table, "dtype", None), "names", None) or getattr(table, "fields", ())
+    )
+
+
+def named_columns(table: Any, names: Sequence[str]) -> dict[str, Floats]:
+    """Some of a table's columns. A plain array may stand for a single one."""
+    if not (known := column_names(table)):
+        if len(names) > 1:
+            raise InputError(f"Expected a table with the columns {', '.join(names)}.")
+        return {names[0]: finite_numbers("events", table)}
+    for name in names:
+        require_choice("column", name, known)
+    require_same_rows({name: table[name] for name in names})
+    return {name: finite_numbers(name, table[name], len(table[names[0]])) for name in names}
 
 
 def require_same_rows(columns: Mapping[str, Any]) -> None:

@@ -1,8 +1,8 @@
-"""Build a binned model from histograms: channels first, then what acts on their samples."""
+"""Build a model from histograms: channels first, then what acts on their samples."""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ from muhat.model.description import (
     Sample,
     Scheme,
 )
+from muhat.model.model import Model
 from muhat.model.sharing import Definition, share
 from muhat.model.size import Tally
-from muhat.model.templates.channels import BinnedModel
 from muhat.model.usage import Names, listed, matching, used_names
 from muhat.model.validate import require_bins, require_distinct
 
@@ -59,6 +59,7 @@ class Builder:
         self._settings: dict[str, Settings] = {}
         self._correlations: list[tuple[list[str], Any, bool]] = []
         self._groups: dict[str, list[str]] = {}
+        self._functions: dict[str, str] = {}
         self._selected = False
         self._tally = Tally()
 
@@ -105,11 +106,32 @@ class Builder:
             else:
                 raise InputError("Its channels must have the same number of bins.")
 
-    def formula(self, formula: str, *, samples: Names, channels: Names = "*") -> None:
-        """Multiply samples by a formula of parameters, which `parameter` declares."""
-        names_in(formula)
+    def formula(
+        self, formula: str | Sequence[str], *, samples: Names, channels: Names = "*"
+    ) -> None:
+        """Multiply samples by a formula, or by a list of one for each bin.
+
+        Its names are parameters, which `parameter` declares, or those of a `function`.
+        """
         places = self.select(samples=samples, channels=channels)
-        self._attach(places, formula, None, formulas=formula)
+        if isinstance(formula, str):
+            names_in(formula)
+            self._attach(places, formula, None, formulas=formula)
+            return
+        formulas = tuple(text if isinstance(text, str) else repr(float(text)) for text in formula)
+        for channel, sample in places:
+            if (size := self._sample((channel, sample)).nominal.size) != len(formulas):
+                raise InputError(
+                    f"Channel {channel!r} has {size} bins, not {len(formulas)}, one for each formula."
+                )
+        self._attach(places, "A list of formulas", None, bin_formulas=formulas)
+
+    def function(self, name: str, formula: str) -> None:
+        """Name a formula. However many others use it, it is computed once."""
+        require_distinct("function", [name] * (1 + (name in self._functions)))
+        with located(f"function {name!r}"):
+            names_in(formula)
+        self._functions[name] = formula
 
     def rate(
         self,
@@ -233,24 +255,26 @@ class Builder:
         self._selected = True
         return [(c, sample) for c in picked for sample in self._samples[c] if sample in wanted]
 
-    def build(self, *, literal: bool = False) -> BinnedModel:
+    def build(self, *, literal: bool = False) -> Model:
         """With `literal`, morphed samples may turn negative, and unit Gaussians stop at ±7."""
         parameters, channels, tally = dict(self._parameters), [], Tally()
         for name, channel in self._channels.items():
             samples = tuple(self._finished((name, sample)) for sample in self._samples[name])
             channel = dataclasses.replace(channel, samples=samples)
-            channel, added = with_statistics(channel, self._statistics[name], self._pois, tally)
+            channel, added = with_statistics(
+                channel, self._statistics[name], self._pois, self._functions, tally
+            )
             require_distinct("parameter", [*added, *(new for new in added if new in parameters)])
             channels.append(channel)
             parameters |= added
-        acting = used_names(channels)
+        acting = used_names(channels, self._functions)
         known = acting.union(*(names for names, _, _ in self._correlations))
         for name, settings in self._settings.items():
             with located(f"parameter {name!r}"):
                 if name not in known:
                     raise InputError("No factor, formula or uncertainty uses it.")
                 parameters[name] = settings.applied(parameters.get(name))
-        if missing := sorted(acting - parameters.keys()):
+        if missing := sorted(acting - parameters.keys() - self._functions.keys()):
             raise InputError(f"A formula uses {missing[0]!r}. Declare it as a parameter.")
         if channels and (idle := [poi for poi in self._pois if poi not in acting]):
             raise InputError(f"No factor or formula uses the parameter of interest {idle[0]!r}.")
@@ -265,9 +289,15 @@ class Builder:
             for warning in dict.fromkeys(templates.warnings)
         )
         built = Description(
-            tuple(channels), parameters, self._pois, tuple(correlations), groups, warnings
+            tuple(channels),
+            parameters,
+            self._pois,
+            tuple(correlations),
+            groups,
+            warnings,
+            {n: f for n, f in self._functions.items() if n in acting},
         )
-        return BinnedModel(conventions.literal(built) if literal else built)
+        return Model(conventions.literal(built) if literal else built)
 
     def _sample(self, place: Place) -> Sample:
         return self._samples[place[0]][place[1]]
@@ -292,4 +322,5 @@ class Builder:
 
     def _finished(self, place: Place) -> Sample:
         fields: Any = {field: tuple(by.values()) for field, by in self._effects[place].items()}
+        fields["bin_formulas"] = (*fields.get("bin_formulas", ()), ())[0]
         return dataclasses.replace(self._sample(place), **fields)

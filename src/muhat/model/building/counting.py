@@ -11,7 +11,7 @@ from muhat.core.errors import InputError, located, require_choice
 from muhat.core.parameters import Parameter, Poisson
 from muhat.model.building import uncertainties
 from muhat.model.description import Channel, Description, Sample
-from muhat.model.templates.channels import BinnedModel
+from muhat.model.model import Model
 
 CONSTRAINTS = ("gamma", "gaussian", "lognormal")
 MAX_EVENTS = 1e12
@@ -29,7 +29,7 @@ def counting(
     luminosity: Measured = 1.0,
     sideband: Sequence[float] | None = None,
     constraint: str = "gamma",
-) -> BinnedModel:
+) -> Model:
     """One count, whose parameter "mu" is in signal events / (efficiency × luminosity).
 
     background, efficiency, luminosity: a number, or a (value, error) pair.
@@ -55,7 +55,7 @@ def counting(
         more = {"background": _sideband_parameter(sideband)}
     channel = Channel("count", np.array([float(observed)]), (signal, other))
     parameters = {"mu": Parameter(1 / exposure, 0.0)} | nuisances | more
-    return BinnedModel(Description((channel,), parameters, ("mu",)))
+    return Model(Description((channel,), parameters, ("mu",)))
 
 
 def _product(

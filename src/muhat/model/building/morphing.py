@@ -14,12 +14,11 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
-from muhat.core.model import Model
 from muhat.model.building.axes import Binning, common_edges
 from muhat.model.building.histograms import Template, as_contents, as_edges, as_numbers, as_template
 from muhat.model.description import Channel, Sample
-from muhat.model.templates.channels import BinnedModel
-from muhat.model.usage import description_of, used_names
+from muhat.model.model import Model, templates_of
+from muhat.model.usage import used_names
 from muhat.model.validate import require_bins
 
 Item = TypeVar("Item")
@@ -49,21 +48,24 @@ def morph_template(templates: Mapping[float, Any], *, mass: float, edges: Any = 
     return Template(values, _errors_between(below.errors, above.errors, weight, edges), edges)
 
 
-def morph(models: Mapping[float, Model], *, mass: float) -> BinnedModel:
+def morph(models: Mapping[float, Model], *, mass: float) -> Model:
     """The model at `mass`, from models of the same data at simulated masses."""
     below, above, weight = _neighbours(models, mass)
-    near, far = description_of(below), description_of(above)
+    near, far = templates_of(below, "Morphing"), templates_of(above, "Morphing")
     if weight > 0.5:
         near, far, weight = far, near, 1 - weight
     channels, warnings = [], list(near.warnings)
     others = {channel.name: channel for channel in far.channels}
+    _require_same(
+        "functions", *([f"{n} = {f}" for n, f in d.functions.items()] for d in (near, far))
+    )
     _require_same("channels", [channel.name for channel in near.channels], list(others))
     for channel in near.channels:
         with located(f"channel {channel.name!r}"):
             channels.append(_channel_between(channel, others[channel.name], weight))
     if weight and any(channel.edges is None and channel.observed.size > 1 for channel in channels):
         warnings.append("Channels without bin edges were morphed as equal bins along one axis.")
-    used = used_names(channels)
+    used = used_names(channels, near.functions)
     parameters = {name: part for name, part in far.parameters.items() if name in used}
     parameters = {**near.parameters, **parameters, **near.parameters}
     if near.parameters != far.parameters:
@@ -71,7 +73,7 @@ def morph(models: Mapping[float, Model], *, mass: float) -> BinnedModel:
             "The parameters (such as simulation statistics) differ between the masses. "
             "Those of the nearer mass are used."
         )
-    return BinnedModel(
+    return Model(
         dataclasses.replace(
             near, channels=tuple(channels), parameters=parameters, warnings=tuple(warnings)
         )
@@ -150,7 +152,7 @@ def _channel_between(near: Channel, far: Channel, weight: float) -> Channel:
 
 
 def _sample_between(near: Sample, far: Sample, weight: float, edges: Floats | None) -> Sample:
-    _require_same("factors", [*near.factors, *near.formulas], [*far.factors, *far.formulas])
+    _require_same("factors", *([*s.factors, *s.formulas, *s.bin_formulas] for s in (near, far)))
     # An uncertainty that one mass lacks has no effect there.
     rates, shapes = [], []
     for ours, theirs in _pairs(near.rates, far.rates, 1.0, 1.0):

@@ -9,47 +9,56 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from muhat.core.errors import InferenceError, InputError, located, require_choice
-from muhat.core.model import Effort
-from muhat.core.parameters import Gaussian, Parameter, Parameters, validate_parameter
+from muhat.core.errors import InputError, located, require_choice
+from muhat.core.fits import Effort
+from muhat.core.parameters import Definitions, Gaussian, Parameter, Parameters, validate_parameter
 from muhat.model.building.settings import Bounds, bounded
 from muhat.model.building.uncertainties import measured, split_covariance
-from muhat.model.functions.calling import FunctionTerm
-from muhat.model.functions.rescue import FunctionModel
-from muhat.model.model import Correlations, Part, TermModel
-from muhat.model.term import Term
+from muhat.model.description import Correlation, Description, OtherChannel
+from muhat.model.model import Model
 
 MAX_PARAMETERS = 2000
+DEFAULT_CHANNEL = "data"
 
 
 class Options(TypedDict, total=False):
-    """What every model of terms accepts.
+    """What unbinned, least-squares and custom models accept.
 
     bounds: {name: (lower, upper)}, with None for no bound. They are physical, and are kept.
     fixed: names, or {name: value}.
     constraints: {name: (value, error)}, or (value, error, "gamma" or "uniform"); or
         {(name, name, ...): (values, covariance)}.
+    functions: {name: formula}, which other formulas may use like parameters.
     poi: the parameter or parameters of interest.
     """
 
     bounds: Mapping[str, Bounds] | None
     fixed: Collection[str] | Mapping[str, float] | None
     constraints: Mapping[Any, Sequence[Any]] | None
+    functions: Mapping[str, str] | None
     poi: str | Sequence[str] | None
 
 
 class Setup(NamedTuple):
     parameters: Parameters
     pois: tuple[str, ...]
-    correlations: Correlations
+    correlations: tuple[Correlation, ...]
+    functions: Mapping[str, str]
 
-    def model(self, term: Term) -> TermModel:
-        part = Part(term, {name: name for name in self.parameters})
-        definitions = self.parameters.definitions
-        kind = FunctionModel if isinstance(term, FunctionTerm) else TermModel
-        return ready(kind([part], definitions, self.pois, self.correlations))
+    def model(
+        self,
+        channels: Sequence[OtherChannel],
+        definitions: Definitions | None = None,
+        notes: Sequence[str] = (),
+    ) -> Model:
+        return Model(
+            Description(
+                (), definitions or self.parameters.definitions, self.pois, self.correlations,
+                warnings=tuple(notes), functions=self.functions, other_channels=tuple(channels),
+            )
+        )  # fmt: skip
 
-    def started_at(self, model: TermModel) -> "Setup":
+    def started_at(self, model: Model) -> "Setup":
         """With the start values moved to where another model's descent ends."""
         start, effort = self.parameters.start, Effort(1e-3, -1.0, 0)
         ends = model.descend(start[None], model.data[None], model.region(), effort).points[0]
@@ -57,16 +66,6 @@ class Setup(NamedTuple):
             p._replace(start=x) for p, x in zip(self.parameters.flat, ends.tolist(), strict=True)
         )
         return self._replace(parameters=Parameters(dict(zip(self.parameters, moved, strict=True))))
-
-
-def ready(model: TermModel) -> TermModel:
-    """Calibrate for the first parameter of interest. If that fails, the methods refuse."""
-    if any(isinstance(term, FunctionTerm) for term in model.terms):
-        model = FunctionModel.of(model)
-    if model.weighted and model.pois:
-        with suppress(InferenceError):
-            return model.calibrated(model.parameters.index(model.poi))
-    return model
 
 
 def stated_values(start: Mapping[str, float] | None, options: Options) -> dict[str, float]:
@@ -86,7 +85,10 @@ def stated_values(start: Mapping[str, float] | None, options: Options) -> dict[s
 
 
 def setup(
-    defaults: Mapping[str, Parameter], stated: Mapping[str, float], options: Options
+    defaults: Mapping[str, Parameter],
+    stated: Mapping[str, float],
+    options: Options,
+    discrete: Collection[str] = (),
 ) -> Setup:
     """`defaults` lists every parameter, with the start and bounds that hold unless stated."""
     if not 0 < len(defaults) <= MAX_PARAMETERS:
@@ -114,9 +116,14 @@ def setup(
             )
             validate_parameter(parameter)
         definitions[name] = parameter
-    free = [name for name in definitions if name not in fixed]
+    free = [name for name in definitions if name not in fixed and name not in discrete]
     pois = pois or ([name for name in free if name not in constraints] or free)[:1]
-    return Setup(Parameters(definitions), tuple(pois), correlations)
+    return Setup(
+        Parameters(definitions),
+        tuple(pois),
+        tuple(correlations),
+        dict(options.get("functions") or {}),
+    )
 
 
 def own_setup(start: Mapping[str, float] | None, options: Options) -> Setup:
@@ -125,7 +132,7 @@ def own_setup(start: Mapping[str, float] | None, options: Options) -> Setup:
     return setup({name: Parameter(value) for name, value in stated.items()}, stated, options)
 
 
-def _constraints(options: Options) -> tuple[dict[str, Parameter], Correlations]:
+def _constraints(options: Options) -> tuple[dict[str, Parameter], list[Correlation]]:
     found: dict[str, Parameter] = {}
     correlations = []
     for key, entry in (options.get("constraints") or {}).items():
@@ -146,7 +153,7 @@ def _constraints(options: Options) -> tuple[dict[str, Parameter], Correlations]:
                 raise InputError(f"It needs {len(names)} values.")
             for name, value, error in zip(names, entry[0], errors.tolist(), strict=True):
                 found[name] = Parameter(float(value), constraint=Gaussian(float(value), error))
-            correlations.append((tuple(names), correlation))
+            correlations.append(Correlation(tuple(names), correlation))
     return found, correlations
 
 

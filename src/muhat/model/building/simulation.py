@@ -1,7 +1,7 @@
 """Simulation statistics: per-bin parameters from the errors of a channel's templates."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -16,7 +16,11 @@ STATISTICS = ("gaussian", "gamma", "per-sample", "none")
 
 
 def with_statistics(
-    channel: Channel, statistics: str, pois: Collection[str], tally: Tally
+    channel: Channel,
+    statistics: str,
+    pois: Collection[str],
+    functions: Mapping[str, str],
+    tally: Tally,
 ) -> tuple[Channel, dict[str, Parameter | list[Parameter]]]:
     """The channel with its simulation statistics, and their parameters."""
     if statistics == "none":
@@ -24,7 +28,7 @@ def with_statistics(
     samples = {sample.name: sample for sample in channel.samples}
     parameters: dict[str, Parameter | list[Parameter]] = {}
     pools = []
-    groups = _sharing(channel, statistics, pois)
+    groups = _sharing(channel, statistics, pois, functions)
     tally.add("parameters", len(groups) * channel.observed.size)
     for name, members in groups.items():
         totals = sum((sample.nominal for sample in members), np.zeros(1))
@@ -47,7 +51,9 @@ def summed_errors(samples: Collection[Sample]) -> Floats:
     return np.sqrt(np.sum(squares, axis=0))
 
 
-def _sharing(channel: Channel, statistics: str, pois: Collection[str]) -> dict[str, list[Sample]]:
+def _sharing(
+    channel: Channel, statistics: str, pois: Collection[str], functions: Mapping[str, str]
+) -> dict[str, list[Sample]]:
     """The samples under each name.
 
     A signal stands alone, or the backgrounds' error would depend on the signal's units.
@@ -55,7 +61,9 @@ def _sharing(channel: Channel, statistics: str, pois: Collection[str]) -> dict[s
     groups: dict[str, list[Sample]] = {}
     for sample in channel.samples:
         if sample.errors is not None and sample.errors.any():
-            alone = statistics == "per-sample" or not scaling_names(sample).isdisjoint(pois)
+            alone = statistics == "per-sample" or not scaling_names(sample, functions).isdisjoint(
+                pois
+            )
             name = f"stat_{channel.name}_{sample.name}" if alone else f"stat_{channel.name}"
             groups.setdefault(name, []).append(sample)
     return groups

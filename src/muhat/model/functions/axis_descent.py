@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats
-from muhat.core.model import Effort, Region
-from muhat.core.parameters import Parameter, Parameters
-from muhat.model.functions.calling import Named
+from muhat.core.fits import Effort, Region
+from muhat.model.descent import descend
+from muhat.model.functions.custom import custom
 from muhat.model.functions.principal_axes import Axes, principal_axes
-from muhat.model.model import Part, TermModel
 
 _MAX_ROUNDS = 8
 
@@ -29,7 +28,7 @@ def descend_along_axes(
     nll: Callable[[Floats], float], x: Floats, region: Region, held: Flags, effort: Effort
 ) -> End:
     """The gradient in a `held` parameter is that of its profile, which no rounding of x spoils."""
-    (free, bounds), value, near = region, nll(x), _within(x, region, 0.0)
+    (free, bounds, _), value, near = region, nll(x), _within(x, region, 0.0)
     for _ in range(_MAX_ROUNDS):
         # A parameter near a bound keeps an axis of its own, on which that bound can be set.
         apart = held | near
@@ -74,8 +73,6 @@ def _descent(
     nll: Callable[[Floats], float], moved: Callable[[Floats], Floats], room: Floats, effort: Effort
 ) -> Floats:
     """The step to the nearest minimum, from an ordinary fit whose parameters are the axes."""
-    from muhat.model.functions.custom import CustomTerm, Pieces
-
     step, free = np.zeros(room.shape[1]), room[0] < room[1]
 
     first = nll(moved(step))
@@ -84,11 +81,10 @@ def _descent(
         step[free] = along
         return nll(moved(step)) - first
 
-    if axes := {f"u{k}": Parameter(0.0, *ends) for k, ends in enumerate(room.T[free].tolist())}:
-        term = CustomTerm(
-            Pieces(Named(value, list(axes), 0), None, None, None), Parameters(axes), None
-        )
-        model = TermModel([Part(term, {name: name for name in axes})], axes, ())
+    if bounds := {f"u{k}": tuple(ends) for k, ends in enumerate(room.T[free].tolist())}:
+        model = custom(value, dict.fromkeys(bounds, 0.0), bounds=bounds)
         origin = model.parameters.start[None]
-        step[free] = model.descend(origin, model.data[None], model.region(), effort).points[0]
+        step[free] = descend(
+            model.assembly, origin, model.data[None], model.region(), effort
+        ).points[0]
     return step

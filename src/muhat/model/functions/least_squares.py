@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,15 +12,21 @@ from scipy.linalg import solve_triangular
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice
+from muhat.core.formula import quoted
 from muhat.core.parameters import Parameters
+from muhat.kernels.losses import LOSSES, calibration, loss
+from muhat.kernels.parametric import sums
 from muhat.model.building.arrays import finite_numbers, require_same_rows
-from muhat.model.building.options import Options, own_setup, require_covariance
+from muhat.model.building.options import DEFAULT_CHANNEL, Options, own_setup, require_covariance
 from muhat.model.building.uncertainties import split_covariance
-from muhat.model.functions.calling import FunctionTerm, Named, as_curve, one_each
+from muhat.model.channel import CompiledChannel, Evaluation, Prediction, Variant, undefined
+from muhat.model.functions.bridge import ChannelBridge
+from muhat.model.functions.calling import Named, one_each
 from muhat.model.functions.differences import NOISY, Differences
-from muhat.model.functions.losses import LOSSES, calibration
-from muhat.model.model import TermModel
-from muhat.model.term import Evaluation, undefined
+from muhat.model.functions.written import WrittenChannel, require_declared
+from muhat.model.model import Model
+from muhat.model.parametric.programs import Plan, SumPlan
+from muhat.model.parametric.scaled import Scaled
 
 MAX_CORRELATED = 10_000
 _STEP = 1e-3  # in standard deviations
@@ -42,12 +49,41 @@ class _Slopes(NamedTuple):
     bends: Floats  # second differences
 
 
-class SquaresTerm(FunctionTerm):
-    is_least_squares = True
+@dataclass(frozen=True, eq=False)
+class PointChannel(WrittenChannel):
+    """The function is the curve, whose variable is x."""
 
-    def __init__(self, points: Points, function: Named, parameters: Parameters, loss: str) -> None:
-        self.points, self.parameters, self.loss, self.data = points, parameters, loss, points.y
-        self._function, self._differences = function, Differences(parameters)
+    points: Points
+    loss: str = "squares"
+
+    def variables(self) -> tuple[str, ...]:
+        return ("x",) if isinstance(self.function, str) else ()
+
+    def with_observed(self, data: Any) -> tuple[Self, list[str]]:
+        return replace(
+            self, points=self.points._replace(y=finite_numbers("y", data, len(self.points.y)))
+        ), []
+
+    def compiled(self, inputs: Parameters) -> "Squares":
+        return Squares(self, inputs)
+
+
+class Squares(CompiledChannel):
+    """The kernels compute a formula's −ln L and its slopes. The rest is as for a function."""
+
+    is_least_squares = is_written = True
+
+    def __init__(self, description: PointChannel, parameters: Parameters) -> None:
+        points, function = description.points, description.function
+        super().__init__(description, parameters, points.y)
+        self.description, self.points, self.loss = description, points, description.loss
+        self._loss, self._differences = LOSSES.index(self.loss), Differences(parameters)
+        self.measurements = len(points.y) if self.loss == "squares" else None
+        self.calls_python = isinstance(function, Named)
+        if isinstance(function, str):
+            if points.x.ndim > 1:
+                raise InputError("A formula takes one coordinate x. For several, give a function.")
+            self._curve = Plan([description.node(False)], ["x"], len(parameters))
         count, size = len(points.y), float(np.abs(points.y / points.errors).max())
         self.resolution = 1e-15 * max(count, size * math.sqrt(count))
         with np.errstate(all="ignore"):
@@ -79,12 +115,47 @@ class SquaresTerm(FunctionTerm):
     def __repr__(self) -> str:
         return f"{len(self.data)} points"
 
+    def new_variants(self) -> list[Variant]:
+        if self.calls_python:
+            return [ChannelBridge(self).variant()]
+        points, plan = (
+            self.points,
+            SumPlan(Scaled.plain(self.description.node()), ["x"], len(self.inputs)),
+        )
+        memory, count = plan.plan.new_memory(np.zeros(0)), len(points.y)
+        colouring = (
+            np.zeros((0, 0)) if points.colouring is None else np.ascontiguousarray(points.colouring)
+        )
+        record = sums.Points(
+            memory.stages, plan.new_slopes(), points.x, points.errors, colouring, self._loss,
+            calibration(self._loss), np.zeros((1 + plan.rows, count)), np.zeros(count),
+        )  # fmt: skip
+        return [Variant(sums.squares_nll, record, memory)]
+
+    def affected_by(self, index: int) -> bool:
+        return self._differences.has_effect(index) or super().affected_by(index)
+
+    def observing(self, data: Floats) -> PointChannel:
+        return replace(
+            self.description, points=self.points._replace(y=data[: len(self.data)].copy())
+        )
+
+    def prediction(self) -> Prediction:
+        return Prediction(self.name, None, self.data, (("curve", ()),))
+
+    def yields(self, x: Floats) -> Floats:
+        return self.asimov(x)[None]
+
     def curve(self, x: Floats, at: Floats | None = None) -> Floats:
         """The function at the data's positions, or at others."""
+        if isinstance(function := self.description.function, str):
+            columns = (self.points.x if at is None else at).reshape(1, -1)
+            values: Floats = self._curve.memory(np.zeros(0)).results_at(x, columns)[0]
+            return values
         if at is None:
-            return one_each(self._function(x, self.points.x), len(self.data))
+            return one_each(function(x, self.points.x), len(self.data))
         return one_each(
-            self._function(x, at), at.shape[-1] if self.has_coordinates_in_rows() else len(at)
+            function(x, at), at.shape[-1] if self.has_coordinates_in_rows() else len(at)
         )
 
     def has_coordinates_in_rows(self) -> bool:
@@ -112,7 +183,7 @@ class SquaresTerm(FunctionTerm):
         noise = self._differences.noise * size
         wanted = max(_STEP / math.sqrt(len(here)), 1e-8 * size, min(noise ** (1 / 3), 1.0))
         jacobian, changes, bends = np.empty((3, len(x), len(here)))
-        steps, lower, upper = np.empty(len(x)), self.parameters.lower, self.parameters.upper
+        steps, lower, upper = np.empty(len(x)), self.inputs.lower, self.inputs.upper
         for k in range(len(x)):
             a, changes[k] = self._differences.changes(change, x, k, wanted)
             steps[k], moved = a, x.copy()
@@ -131,26 +202,29 @@ class SquaresTerm(FunctionTerm):
         return _Slopes(jacobian, steps, changes, bends)
 
     def value(self, x: Floats, data: Floats) -> float:
-        return calibration(self.loss) * float(
-            LOSSES[self.loss](self.residuals(x, data)).value.sum()
-        )
+        return calibration(self._loss) * float(loss(self._loss, self.residuals(x, data))[0].sum())
 
-    def evaluate(self, x: Floats, data: Floats, softness: float) -> Evaluation:
-        here, scale = self.curve(x), calibration(self.loss)
+    def evaluate(self, x: Floats, data: Floats, softness: float = 0.0) -> Evaluation:
+        if not self.calls_python:
+            return super().evaluate(x, data)
+        here, scale = self.curve(x), calibration(self._loss)
         residuals = self._whitened((data - here) / self.points.errors)
-        loss = LOSSES[self.loss](residuals)
-        if not math.isfinite(value := scale * float(loss.value.sum())):
+        terms, weights, _ = loss(self._loss, residuals)
+        if not math.isfinite(value := scale * float(terms.sum())):
             return undefined(len(x))
         jacobian = self._whitened(self._slopes(x, here).jacobian)
-        weighted = jacobian * (scale * loss.weight)
+        weighted = jacobian * (scale * weights)
         return Evaluation(value, -(weighted @ residuals), lambda: weighted @ jacobian.T)
 
     def hessian(self, x: Floats, data: Floats) -> Floats:
         """JᵀJ − Σ r·∇²f. The second part is left out where it is only rounding."""
         here, errors = self.curve(x), self.points.errors
         residuals, slopes = self._whitened((data - here) / errors), self._slopes(x, here)
-        loss, jacobian = LOSSES[self.loss](residuals), self._whitened(slopes.jacobian)
-        hessian = (jacobian * loss.curvature) @ jacobian.T
+        (_, weights, curvatures), jacobian = (
+            loss(self._loss, residuals),
+            self._whitened(slopes.jacobian),
+        )
+        hessian = (jacobian * curvatures) @ jacobian.T
         rounding = 1e-14 * (np.abs(here / errors) + np.abs(x) @ np.abs(slopes.jacobian))
         rounding += 30 * self._differences.noise * np.abs(here / errors).max()
         for i, j in [*combinations(range(len(x)), 2), *enumerate(range(len(x)))]:
@@ -160,9 +234,9 @@ class SquaresTerm(FunctionTerm):
                 moved[[i, j]] += slopes.steps[[i, j]]
                 bend = (self.curve(moved) - here) / errors - slopes.changes[i] - slopes.changes[j]
             if (np.abs(bend) > rounding).any() and np.isfinite(bend).all():
-                push = self._whitened(bend) @ (loss.weight * residuals)
+                push = self._whitened(bend) @ (weights * residuals)
                 hessian[j, i] = hessian[i, j] = hessian[i, j] - push / slopes.steps[[i, j]].prod()
-        return calibration(self.loss) * hessian
+        return calibration(self._loss) * hessian
 
     def may_be_lost(self, start: Floats, found: Floats, data: Floats) -> bool:
         with np.errstate(all="ignore"):
@@ -177,7 +251,7 @@ class SquaresTerm(FunctionTerm):
         with np.errstate(all="ignore"):
             return self.curve(x)
 
-    def draw(self, points: Floats, generator: np.random.Generator, auxiliary: bool) -> Floats:
+    def draw(self, points: Floats, generator: np.random.Generator) -> Floats:
         distinct = points[:1] if (points == points[0]).all() else points
         noise = generator.standard_normal((len(points), len(self.data)))
         noise = noise if self.points.colouring is None else noise @ self.points.colouring.T
@@ -193,22 +267,26 @@ def least_squares(
     *,
     loss: str = "squares",
     **options: Unpack[Options],
-) -> TermModel:
+) -> Model:
     """The likelihood of measurements y around function(x, a, b, ...), or around a formula in x.
 
     yerr: one error for all points, one for each, or their covariance matrix.
     loss: "squares", or "huber" or "cauchy" to limit the pull of outliers.
-    Further options are `bounds`, `fixed`, `constraints` and `poi`.
+    Further options are `bounds`, `fixed`, `constraints`, `functions` and `poi`.
     """
     require_choice("loss", loss, LOSSES)
     points, found = as_points(x, y, yerr), own_setup(start, options)
     if loss != "squares" and points.colouring is not None:
         raise InputError("A robust loss needs independent points: an outlier would leak into all.")
-    curve = as_curve(function, list(found.parameters))
+    names = list(found.parameters)
+    if isinstance(function, str):
+        require_declared(function, names, ["x"], found.functions)
+    curve = function if isinstance(function, str) else Named(function, names, 1)
+    channel = PointChannel(DEFAULT_CHANNEL, curve, tuple(map(quoted, names)), points, loss)
     if loss == "cauchy":
         # It ignores distant points, so from a poor start it would ignore the good ones.
-        found = found.started_at(found.model(SquaresTerm(points, curve, found.parameters, "huber")))
-    return found.model(SquaresTerm(points, curve, found.parameters, loss))
+        found = found.started_at(found.model([replace(channel, loss="huber")]))
+    return found.model([channel])
 
 
 def as_points(x: ArrayLike, y: ArrayLike, yerr: ArrayLike) -> Points:

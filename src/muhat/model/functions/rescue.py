@@ -1,4 +1,4 @@
-"""A model with users' functions, which may be noisy, badly scaled or out of a float's range."""
+"""The descent of a model with users' functions or formulas, which may be noisy, badly scaled or out of a float's range."""
 
 import math
 from collections.abc import Callable
@@ -11,12 +11,11 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
-from muhat.core.model import Effort, Minima, Region
-from muhat.kernels.constraints import add_constraints
+from muhat.core.fits import Effort, Minima, Region
+from muhat.model.descent import descend
 from muhat.model.functions.axis_descent import descend_along_axes
-from muhat.model.functions.calling import FunctionTerm
 from muhat.model.functions.principal_axes import Axes, principal_axes
-from muhat.model.model import TermModel
+from muhat.model.model import Model
 
 # A descent along the parameters is finished along the axes if the curvature, scaled to a unit
 # diagonal, has a smaller pivot than this,
@@ -31,42 +30,35 @@ _IDLE, _MAX_IDLE = 1e-6, 3
 _UNITS = 10.0 ** np.array([-3, 3, -6, 6, -9, 9, -12, 12, -15, 15])
 
 
-class FunctionModel(TermModel):
+class Rescue:
     """Where differences along the parameters fail, a descent is finished along principal axes."""
 
-    @staticmethod
-    def of(model: TermModel) -> "FunctionModel":
-        if isinstance(model, FunctionModel):
-            return model
-        return FunctionModel(*model._recipe(), model._calibration)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FunctionModel, super().__reduce__()[1]
-
-    def calibrated(self, index: int) -> "FunctionModel":
-        return FunctionModel.of(super().calibrated(index))
-
-    @property
-    def noisy(self) -> bool:
-        return any(isinstance(term, FunctionTerm) and term.noisy for term in self.terms)
+    def __init__(self, model: Model) -> None:
+        self.model, self.parameters, self.noisy = model, model.parameters, model.noisy
+        self.bounds = model.region().bounds
 
     def _nll(self, data: Floats, bounds: Floats) -> Callable[[Floats], float]:
         """−ln L without its gradient. The functions are not called out of bounds."""
-        constraints = self.state().frame.constraints._replace(auxiliary=data)
-        parts = list(self.split(data))
 
         def nll(x: Floats) -> float:
-            if not ((x >= bounds[0]) & (x <= bounds[1])).all():
-                return math.inf
-            value = add_constraints(constraints, x, np.zeros(len(x)))
-            value += sum(term.strength * term.value(x[places], own) for term, places, own in parts)
-            return self._scale * value if abs(value) < math.inf else math.inf
+            inside = ((x >= bounds[0]) & (x <= bounds[1])).all()
+            return float(self.model.values(x[None], data)[0]) if inside else math.inf
 
         return nll
 
+    def _curvature(self, metric: Any = None) -> Floats:
+        """The channels' own in the last metric, which is by default that of the last descent."""
+        metric = metric or self.model.assembly.workspace().descent.metric
+        curvature = np.zeros((len(self.parameters),) * 2)
+        with np.errstate(all="ignore"):
+            curvature[np.ix_(metric.shared, metric.shared)] = (
+                metric.jacobian * metric.weight @ metric.jacobian.T
+            )
+        return curvature
+
     def principal_axes(self, x: Floats, data: Floats, varied: Flags) -> tuple[Floats, float]:
         with np.errstate(all="ignore"):
-            nll = self._nll(data, _including(self.region().bounds, x))
+            nll = self._nll(data, _including(self.bounds, x))
             axes = principal_axes(nll, x, varied, np.zeros(len(x), dtype=bool))
         self._require_resolved(nll, x, axes)
         return axes.basis, axes.noise
@@ -76,8 +68,10 @@ class FunctionModel(TermModel):
         # Along collinear parameters a descent would crawl, and the axes take over anyway.
         rough = not (whole and len(starts) == 1) and self._starts_collinear
         first = effort._replace(tolerance=max(effort.tolerance, _ROUGH)) if rough else effort
-        minima = super().descend(starts, datasets, region, first)
-        curvature = self.state().frame.curvature.copy()  # the last that the descents used
+        minima = descend(self.model.assembly, starts, datasets, region, first)
+        if len(self.parameters) > _MAX_PARAMETERS:
+            return minima
+        curvature = self._curvature()
         if effort.restarts and effort.margin >= 0 and len(starts) == 1:
             self._leave_plateau(minima, starts[0], datasets, region, effort, curvature)
         if rough or self.noisy or self._is_collinear(curvature):
@@ -85,18 +79,18 @@ class FunctionModel(TermModel):
         else:
             huge = np.abs(minima.points).max(axis=1) > _HUGE_PARAMETER
             doubted = huge | ~minima.converged | (np.abs(minima.values) > _HUGE_VALUE)
-        for row in doubted.nonzero()[0].tolist() if len(curvature) <= _MAX_PARAMETERS else ():
+        for row in doubted.nonzero()[0].tolist():
             if minima.values[row] < math.inf:
                 self._finish(minima, row, datasets[row], region, effort, whole)
         return minima
 
     @cached_property
     def _starts_collinear(self) -> bool:
-        if not self.is_least_squares or len(self.parameters) > _MAX_PARAMETERS:
+        if not self.model.is_least_squares or len(self.parameters) > _MAX_PARAMETERS:
             return False
-        with np.errstate(all="ignore"):
-            start, body = self.parameters.start, self.data[len(self.parameters) :]
-            return self._is_collinear(self.evaluate_terms(start, body, 0.0).curvature())
+        return self._is_collinear(
+            self._curvature(self.model.metric_at(self.parameters.start, self.model.data))
+        )
 
     @cached_property
     def _unconstrained(self) -> Flags:
@@ -136,7 +130,9 @@ class FunctionModel(TermModel):
             moved = start.copy()
             moved[k] *= factor
             with suppress(ArithmeticError, ValueError):
-                rival = super().descend(moved[None], datasets, region, effort._replace(restarts=0))
+                rival = descend(
+                    self.model.assembly, moved[None], datasets, region, effort._replace(restarts=0)
+                )
                 if rival.converged[0] and rival.values[0] < minima.values[0] - 1:
                     minima.adopt(0, rival, 0)
 
@@ -192,16 +188,15 @@ class FunctionModel(TermModel):
             "data, or work with logarithms."
         )
 
-    def remarks(self, x: Floats) -> tuple[str, ...]:
+    def require_in_range(self, x: Floats) -> None:
         """Refuses a fit that has stopped at an overflow or an underflow."""
-        slopes = self.evaluate(x, self.data)[1]
+        slopes = self.model.evaluate(x, self.model.data)[1]
         for k in np.flatnonzero(~self.parameters.fixed & (np.abs(slopes * x) > 1)).tolist():
-            nll, ahead = self._nll(self.data, _including(self.region().bounds, x)), x.copy()
+            nll, ahead = self._nll(self.model.data, _including(self.bounds, x)), x.copy()
             ahead[k] -= 0.1 / slopes[k]  # downhill by what would gain 0.1
             with np.errstate(all="ignore"):
                 if nll(ahead) == math.inf and (fault := _range_fault(nll, ahead)):
                     raise self._out_of_range(k, x[k], f"and can go no further ({fault})")
-        return super().remarks(x)
 
 
 def _range_fault(nll: Callable[[Floats], float], x: Floats) -> str | None:

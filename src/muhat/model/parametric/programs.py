@@ -1,95 +1,300 @@
-"""A sum of built-in shapes as the kernels' arrays."""
+"""Turn the nodes of a graph into the kernel's programs, with a place in memory for each."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from muhat.core.arrays import Floats, Ints
+from muhat.core.expression import Combination, Node, folded, reachable, reverse_sweep
+from muhat.kernels.backend.calls import address_of
 from muhat.kernels.backend.simd import LANES, aligned
-from muhat.kernels.parametric.state import CHUNK, MAX_PANELS, Chunk, Mixture, Quadrature
-from muhat.model.compiled import owned
-from muhat.model.parametric.samples import RULE
-from muhat.model.parametric.shapes import Shape, sizes_of
-from muhat.model.tape import Recorder
-from muhat.model.term import PerThread
+from muhat.kernels.parametric.program import CALL, OPERATIONS, Program, run
+from muhat.kernels.parametric.sums import Query, Slopes, Stages, results_at
+from muhat.model.formulas import integers
+from muhat.model.parametric.scaled import Scaled
 
-# Denser towards the ends, where a polynomial swings most.
-_GUARDS = np.append(0.5 - 0.5 * np.cos(np.linspace(0, np.pi, 120)), np.zeros(LANES))
+CHUNK = 128  # points in the cache at once
+PYTHON_CHUNK = 16_384  # enough to hide the cost of calling a user's function
+_CODES = {name: code for code, name in enumerate(OPERATIONS)}
 
-
-class Extent(NamedTuple):
-    """All that the arrays need to know about a sample of events."""
-
-    low: float
-    high: float
-    span: tuple[float, float]
-    events_per_unit: float
+# Makes a fused step's kernel and its record, in one thread's memory.
+Maker = Callable[["Memory"], tuple[Any, Any]]
 
 
-class Program:
-    """`labels` are the parameters in their order, and `edges` those of a histogram's bins."""
+class FusedStep(Protocol):
+    """The `detail` of a node whose operation is "fused"."""
+
+    @property
+    def results(self) -> int: ...
+
+    def maker(self, scope: "Scope", operands: list[int], results: list[int]) -> Maker: ...
+
+
+class Scope:
+    """One program. Its rows are used again once their node is no longer needed.
+
+    Nodes that depend on no column lie in the plan's cells. An integrand is a scope one deeper.
+    """
+
+    def __init__(self, plan: "Plan", depth: int) -> None:
+        self.plan, self.depth = plan, depth
+        self.steps: list[tuple[int, ...] | Maker] = []
+        self.places: dict[Node, int] = {}
+        self._free: list[int] = []
+        self._rows = 0
+
+    def place(self, node: Node) -> int:
+        return self.places[node] if node.columns else self.plan.cells.places[node]
+
+    def new_place(self) -> int:
+        if self.depth < 0:
+            return self.plan.new_cell()
+        if not self._free:
+            self._free.append(self.plan.row(self.depth, self._rows))
+            self._rows += 1
+        return self._free.pop()
+
+    def given(self, node: Node) -> int:
+        """The row of a node that the caller fills."""
+        self.places[node] = self.new_place()
+        return self.places[node]
+
+    def compute(self, nodes: Sequence[Node], kept: Sequence[Node]) -> None:
+        """The nodes, which come operands first. Those that are `kept` keep their places."""
+        uses = Counter(operand for node in nodes for operand in node.operands)
+        uses.update(kept)
+        products = self._fused_products(nodes, uses)
+        for node in nodes:
+            if node in self.places or node in products.values() or node.operation == "result":
+                continue
+            operation, operands = node.operation, node.operands
+            if node in products:
+                other = operands[operands[0] is products[node]]
+                operation, operands = "multiply-add", (*products[node].operands, other)
+            places = [self.place(operand) for operand in operands]
+            if operation == "fused":
+                self._fuse(node, places, uses)
+            else:
+                self.places[node] = self.new_place()
+                self.steps.append(
+                    (_CODES[operation], self.places[node], *places, -LANES, -LANES)[:5]
+                )
+            uses.subtract(operands)
+            if self.depth >= 0:
+                self._free += [self.places[o] for o in set(operands) if o.columns and not uses[o]]
+
+    def _fused_products(self, nodes: Sequence[Node], uses: Mapping[Node, int]) -> dict[Node, Node]:
+        """Each sum that can swallow a product which nothing else needs."""
+        own = set(nodes) - self.places.keys()
+        return {
+            node: operand
+            for node in nodes
+            if node.operation == "+"
+            for operand in node.operands
+            if operand.operation == "*" and uses[operand] == 1 and operand in own
+        }
+
+    def _fuse(self, node: Node, operands: list[int], uses: Mapping[Node, int]) -> None:
+        step: FusedStep = node.detail
+        results = [self.new_place() for _ in range(step.results)]
+        self.steps.append(step.maker(self, operands, results))
+        for number, place in enumerate(results):
+            if (result := node.graph.known("result", (node,), number)) and uses[result]:
+                self.places[result] = place
+            elif self.depth >= 0:
+                self._free.append(place)
+
+    def results(self, nodes: Sequence[Node]) -> Ints:
+        """Compute these from what is given, each into a row of its own."""
+        given = set(self.places.values())
+        needed = reachable(nodes, lambda node: node in self.places or not node.columns)
+        self.compute(
+            [n for n in needed if n.columns and n not in self.places], [*nodes, *self.places]
+        )
+        places: list[int] = []
+        for node in nodes:
+            if (place := self.place(node)) < 0 or place in given or place in places:
+                self.steps.append((_CODES["+"], copy := self.new_place(), place, -LANES, -LANES))
+                place = copy
+            places.append(place)
+        return np.array(places, dtype=np.int64)
+
+
+class Plan:
+    """The programs that give some results for each point, and some cells. Threads share it."""
 
     def __init__(
         self,
-        shapes: Sequence[Shape],
-        labels: Sequence[str],
-        extent: Extent,
-        edges: Floats | None = None,
+        results: Sequence[Node],
+        columns: Sequence[str],
+        inputs: int,
+        cells: Sequence[Node] = (),
+        chunk: int = CHUNK,
     ) -> None:
-        sizes, self._extended = sizes_of(shapes)
-        self._extent, self._scratch = extent, PerThread()
-        self._edges = np.zeros(0) if edges is None else owned(edges)
-        index = {label: p for p, label in enumerate(labels)}.__getitem__
-        registers: list[int] = []
-        recorder, components, tables, used = Recorder(), [], [], 0
-        for shape, size in zip(shapes, sizes, strict=True):
-            tables.append(shape.table(extent.low, extent.high))
-            slots = (len(registers), len(registers) + 1 + len(shape.inputs))
-            components.append((shape.kind, *slots, used, used := used + len(tables[-1])))
-            registers += [
-                recorder.formula(value, index) if isinstance(value, str) else recorder.number(value)
-                for value in (size, *(value for _, value in shape.inputs))
-            ]
-        slopes = [
-            (slot, p, slope)
-            for slot, register in enumerate(registers)
-            for p, slope in recorder.derivatives(register).items()
+        graph, self.chunk = results[0].graph, chunk
+        self._rows: dict[tuple[int, int], int] = {}
+        self._cells = 0
+        self.cells, self.rows = Scope(self, -1), Scope(self, 0)
+        needed = [n for n in reachable([*results, *cells], lambda _: False) if not n.columns]
+        numbers = dict.fromkeys([graph.zero, *(node for node in needed if node.value is not None)])
+        self._numbers = np.repeat([node.value for node in numbers], LANES)[::-1]
+        for node in numbers:  # the first cell is zero
+            self.cells.given(node)
+        by_index = {node.detail: node for node in needed if node.operation == "input"}
+        self.inputs = np.array(
+            [
+                self.cells.given(by_index[k]) if k in by_index else self.new_cell()
+                for k in range(inputs)
+            ],
+            dtype=np.int64,
+        )
+        # Any cell may be read by a row, so none is swallowed or overwritten.
+        self.cells.compute(needed, needed)
+        self.columns = np.array([self.rows.given(graph.column(name)) for name in columns], np.int64)
+        self.results = self.rows.results(results)
+        self.uses = frozenset().union(*(node.columns for node in results))
+        self._own = threading.local()
+
+    def new_cell(self) -> int:
+        self._cells += 1
+        return -LANES * self._cells
+
+    def row(self, depth: int, number: int) -> int:
+        """Integrands of one depth never run at once, and share their rows."""
+        return self._rows.setdefault((depth, number), len(self._rows) * self.chunk)
+
+    def new_memory(self, settings: Floats) -> "Memory":
+        base = LANES * self._cells
+        array = aligned(base + len(self._rows) * self.chunk)
+        array[base - len(self._numbers) : base] = self._numbers
+        return Memory(self, array, base, settings)
+
+    def memory(self, settings: Floats) -> "Memory":
+        """This thread's, for queries."""
+        if not hasattr(self._own, "memory"):
+            self._own.memory = self.new_memory(settings.copy())
+        memory: Memory = self._own.memory
+        memory.settings[:] = settings
+        return memory
+
+
+class Memory:
+    """One thread's arrays for a plan. It keeps alive the records that steps know by address."""
+
+    def __init__(self, plan: Plan, array: Floats, base: int, settings: Floats) -> None:
+        self.array, self.base, self.settings = array, base, settings
+        self.records: list[Any] = []
+        self.by_step: dict[Any, Any] = {}
+        self.run = address_of(run, Program(array, base, np.zeros((0, 5), dtype=np.int64)), 0)
+        programs = self.program(plan.cells), self.program(plan.rows)
+        self.stages = Stages(
+            array, base, plan.chunk, self.run, *programs, plan.inputs, plan.columns, plan.results
+        )
+        self._query: Query | None = None
+
+    def program(self, scope: Scope) -> int:
+        """The address of a new record for it."""
+        steps = integers((s if isinstance(s, tuple) else self._call(s) for s in scope.steps), 5)
+        self.records.append(program := Program(self.array, self.base, steps))
+        return program.address
+
+    def _call(self, make: Maker) -> tuple[int, ...]:
+        kernel, record = make(self)
+        self.records.append(record)
+        return CALL, address_of(kernel, record, 0), record.address, 0, 0
+
+    def results_at(self, inputs: Floats, columns: Floats) -> Floats:
+        """A row for each result. `columns` has a row for each column."""
+        self._query = self._query or Query(self.stages)
+        results = np.empty((len(self.stages.results), columns.shape[1]))
+        flat = np.array(columns, dtype=float, order="C").ravel()
+        results_at(self._query, np.array(inputs, dtype=float), flat, results)
+        return results
+
+
+class Derivatives(NamedTuple):
+    """The slope of f·exp(e) in a leaf is exp(e)·Σ coefficient·row."""
+
+    rows: list[Node]
+    by_leaf: dict[Node, list[tuple[int, Node]]]
+
+
+def derivatives_of(value: Scaled, is_leaf: Callable[[Node], bool]) -> Derivatives:
+    """The leaves are the nodes that are the same at every point."""
+    factor, one = value.factor, value.factor.graph.one
+    seeds: dict[Node, Combination] = {
+        value.exponent: {one: factor} if is_leaf(factor) else {factor: one}
+    }
+    if factor is value.exponent:
+        seeds[factor] = {one + folded(seeds[factor]): one}
+    else:
+        seeds[factor] = {one: one}
+    leaves = reverse_sweep(seeds, is_leaf, is_leaf)
+    # Every row costs a sum over the points, so those that only one leaf needs are added up first.
+    rows = {
+        row: None for combination in leaves.values() if len(combination) == 1 for row in combination
+    }
+    for leaf, combination in leaves.items():
+        if len(own := {row: c for row, c in combination.items() if row not in rows}) > 1:
+            leaves[leaf] = {row: c for row, c in combination.items() if row in rows} | {
+                folded(own): one
+            }
+    numbers: dict[Node, int] = {}
+    by_leaf = {
+        leaf: [(numbers.setdefault(row, len(numbers)), c) for row, c in combination.items()]
+        for leaf, combination in leaves.items()
+    }
+    return Derivatives(list(numbers), by_leaf)
+
+
+class SumPlan:
+    """For a sum over points of some function of `value`, plus a `constant` of the inputs."""
+
+    def __init__(
+        self,
+        value: Scaled,
+        columns: Sequence[str],
+        inputs: int,
+        constant: Node | None = None,
+        cells: Sequence[Node] = (),
+        chunk: int = CHUNK,
+    ) -> None:
+        rows, by_leaf = derivatives_of(value, lambda node: not node.columns)
+        one, self.rows, self.inputs = value.factor.graph.one, len(rows), inputs
+        # One sweep from all the leaves, in which a row's number stands for the row.
+        seeds: dict[Node, Combination] = {}
+        graph = one.graph
+        tags = {graph.add("tag", (), number): number for number in range(-1, len(rows))}
+        by_number = {number: tag for tag, number in tags.items()}
+        for leaf, parts in by_leaf.items():
+            seeds[leaf] = {by_number[number]: coefficient for number, coefficient in parts}
+        if constant is not None:
+            seeds.setdefault(constant, {})[by_number[-1]] = one
+        found = reverse_sweep(seeds, lambda node: node.operation == "input", lambda _: True)
+        entries = [
+            (tags[tag], leaf.detail, c) for leaf, parts in found.items() for tag, c in parts.items()
         ]
-        self._tape, self._tables = recorder.tape(), np.concatenate(tables)
-        self._components, self._registers = integers(components, 5), np.array(registers)
-        self._slopes, self.acting = integers(slopes, 3), {p for _, p, _ in slopes}
+        extra = [*cells, *(entry[2] for entry in entries), constant or graph.zero]
+        self.plan = Plan([*value, *rows], columns, inputs, extra, chunk)
+        self.entries = integers(((row, k, self.cell(c)) for row, k, c in entries), 3)
 
-    def mixture(self) -> Mixture:
-        """This thread's. Another model may use its scratch arrays between two of our calls."""
-        if not hasattr(self._scratch, "mixture"):
-            self._scratch.mixture = self._new_mixture()
-        mixture: Mixture = self._scratch.mixture
-        return mixture
+    def cell(self, node: Node) -> int:
+        return self.plan.cells.places[node]
 
-    def _new_mixture(self) -> Mixture:
-        slots, count, extent = len(self._registers), len(self._components), self._extent
-        trail = np.empty(2 * MAX_PANELS + len(self._tables) + 2)
-        (nodes, exponent), (panel, sums) = np.zeros((2, LANES)), np.zeros((2, slots, LANES))
-        rows, whole = aligned(4 + count + slots, CHUNK), np.zeros(1, np.int64)
-        chunk = Chunk(rows[0], rows[1], rows[2], rows[3], rows[4:-slots], rows[-slots:], whole)
-        inputs, log_slopes, gradient = np.zeros((3, slots))
-        low, high = extent.span
-        return Mixture(
-            self._tape._replace(registers=self._tape.registers.copy()),
-            self._components, self._registers, self._slopes,
-            np.array(sorted(set(self._slopes[:, 0].tolist())), dtype=np.int64),
-            self._tables, extent.low, extent.high, self._edges, self._extended,
-            low + (high - low) * _GUARDS, (high - low) * extent.events_per_unit,
-            inputs, log_slopes, gradient, np.zeros((slots, slots)), np.zeros(count),
-            Quadrature(RULE.ravel(), nodes, exponent, panel, sums, trail), chunk,
-        )  # fmt: skip
+    def new_slopes(self) -> Slopes:
+        outer, half = np.zeros((self.rows, self.rows)), np.zeros((self.inputs, self.rows))
+        return Slopes(self.entries, np.zeros(self.rows), outer, half, np.zeros(2, dtype=np.int64))
 
-
-# Making the arrays takes longer than fitting a thousand events, so a loop over samples shares them.
-shared_program = lru_cache(maxsize=16)(Program)
-
-
-def integers(rows: Sequence[tuple[int, ...]], width: int) -> Ints:
-    return np.array(rows, dtype=np.int64).reshape(-1, width)
+    def scores(self, memory: Memory, inputs: Floats, columns: Floats) -> Floats:
+        """∂ln(value)/∂input (rows) at each point."""
+        results, (rows, places, cells) = (
+            memory.results_at(inputs, columns),
+            self.entries[self.entries[:, 0] >= 0].T,
+        )
+        coefficients = np.zeros((self.inputs, self.rows))
+        np.add.at(coefficients, (places, rows), memory.array[memory.base + cells])
+        scores: Floats = coefficients @ results[2:] / np.where(results[0] == 0, np.inf, results[0])
+        return scores

@@ -1,14 +1,15 @@
-"""The tables and scratch with which the kernel assembles a binned model's exact Hessian."""
+"""The tables and scratch with which the kernel assembles the templates' exact Hessian."""
 
 import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.hessian import Hessian
 from muhat.kernels.backend.simd import aligned, padded
+from muhat.kernels.likelihood import State
 from muhat.kernels.linear import ROWS_IN_CACHE
 from muhat.kernels.minimiser.metric import Metric
 from muhat.kernels.templates.hessian import Assembly, assemble
-from muhat.kernels.templates.state import BinnedState
+from muhat.kernels.templates.state import Templates
 from muhat.model.templates.layout import Layout
 
 
@@ -35,7 +36,6 @@ class HessianAssembler:
             block,
             np.searchsorted(grid.links[:, 0], cells),
             locals_from,
-            layout.mixed_curvatures,
             np.where(logarithmic, np.cumsum(logarithmic) - 1, -1),
             scratch, half, scaling, shifting, shrinking, log_slopes, outer,
             aligned(2, ROWS_IN_CACHE, width),
@@ -43,9 +43,11 @@ class HessianAssembler:
             aligned(width),
         )  # fmt: skip
 
-    def at(self, state: BinnedState, metric: Metric, x: Floats, data: Floats) -> Hessian:
+    def at(
+        self, state: State, templates: Templates, metric: Metric, x: Floats, data: Floats
+    ) -> Hessian:
         shared, local = self._layout.shared, self._layout.local
         matrix, within = np.empty((len(x), len(shared))), np.zeros((len(local), self._widest))
-        assemble(state, metric, self._work, data, x, matrix, within)
+        assemble(state, templates, metric, self._work, data, x, matrix, within)
         among, to_shared = matrix[: len(shared)], matrix[len(shared) :]
         return Hessian(shared, among, local, self._groups, within, to_shared)

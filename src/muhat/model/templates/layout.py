@@ -1,6 +1,7 @@
-"""Turn a description into the kernel's flat arrays."""
+"""Turn template channels into the kernel's flat arrays."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -10,12 +11,11 @@ from muhat.core.arrays import Floats, Ints
 from muhat.core.errors import InputError
 from muhat.core.parameters import Parameters
 from muhat.kernels.backend.simd import LANES, aligned, padded
-from muhat.kernels.minimiser.metric import Metric, new_metric
-from muhat.kernels.tape import OPERATIONS
-from muhat.kernels.templates.state import SCAN_POINTS, BinnedState, Grid, Memory, Scalars
-from muhat.model.constraints import ConstraintTerms
-from muhat.model.description import Channel, Description, Sample
-from muhat.model.tape import Recorder
+from muhat.kernels.constraints import Constraints
+from muhat.kernels.formulas import Formulas
+from muhat.kernels.templates.state import SCAN_POINTS, Grid, Memory, Scalars, Templates
+from muhat.model.description import BinFactor, Channel, Sample
+from muhat.model.formulas import FormulaGraph
 from muhat.model.templates.effects import rate_entries, rate_knobs, shape_knobs
 from muhat.model.templates.nonlinearity import bends
 
@@ -24,6 +24,8 @@ MAX_CELLS, MAX_MATRIX_ENTRIES = 30_000_000, 100_000_000
 
 
 class Block(NamedTuple):
+    """A sample, or one bin of a sample whose bins have a formula each."""
+
     row: int
     first_bin: int
     channel: Channel
@@ -32,6 +34,29 @@ class Block(NamedTuple):
 
 def _table(rows: Iterable[Sequence[Any]], columns: int) -> Ints:
     return np.array(list(rows), dtype=np.int64).reshape(-1, columns)
+
+
+def _split(sample: Sample) -> list[Sample]:
+    """Each bin with its own formula becomes a sample of one bin."""
+
+    def one_bin(b: int, formula: str) -> Sample:
+        own = slice(b, b + 1)
+        factors = []
+        for name, bins, first in sample.bin_factors:
+            if bins is None or b in bins:
+                factors.append(
+                    BinFactor(name, None, first + (b if bins is None else bins.index(b)))
+                )
+        return replace(
+            sample,
+            nominal=sample.nominal[own],
+            errors=None if sample.errors is None else sample.errors[own],
+            formulas=(*sample.formulas, formula),
+            shapes=tuple(s._replace(down=s.down[own], up=s.up[own]) for s in sample.shapes),
+            bin_factors=tuple(factors),
+        )
+
+    return [one_bin(*entry) for entry in enumerate(sample.bin_formulas)] or [sample]
 
 
 def _placed(channels: Sequence[Channel], first_bins: Sequence[int]) -> list[Block]:
@@ -50,21 +75,25 @@ def _placed(channels: Sequence[Channel], first_bins: Sequence[int]) -> list[Bloc
         for sample, row in zip(homeless, free_rows, strict=False):
             taken[row] = sample
             usual.setdefault(sample.name, row)
-        blocks += [Block(row, first_bin, channel, sample) for row, sample in taken.items()]
+        for row, sample in taken.items():
+            parts = enumerate(_split(sample), first_bin)
+            blocks += [Block(row, first, channel, part) for first, part in parts]
     return sorted(blocks, key=lambda block: block[:2])
 
 
 class Layout:
     """The arrays that threads share, and the means to make each thread's own."""
 
-    def __init__(self, description: Description, parameters: Parameters) -> None:
-        channels = description.channels
-        self.parameters = parameters
+    def __init__(
+        self, channels: Sequence[Channel], parameters: Parameters, graph: FormulaGraph, wide: Ints
+    ) -> None:
+        """`wide` are the parameters that also act outside the templates."""
+        self.parameters, self._graph = parameters, graph
         self.first_bins = np.cumsum([0, *(len(c.observed) for c in channels)]).tolist()
         self.bins: int = self.first_bins[-1]
         self.width = padded(self.bins)
         self.blocks = _placed(channels, self.first_bins)
-        _require_room("bins times samples", (self.blocks[-1].row + 1) * self.width, MAX_CELLS)
+        require_room("bins times samples", (self.blocks[-1].row + 1) * self.width, MAX_CELLS)
         self.extents = _table(
             (
                 (b.row * self.width + b.first_bin, b.first_bin, len(b.sample.nominal))
@@ -73,15 +102,16 @@ class Layout:
             3,
         )
         samples = [block.sample for block in self.blocks]
-        self.constraints = ConstraintTerms(parameters, description.correlations)
-        # The places in a data set of the bins and the Poisson constraints.
-        self.count_entries = np.append(np.arange(self.bins), self.bins + self.constraints.poisson)
+        # The first block of each sample.
+        self.first_blocks = {
+            (b.channel.name, b.sample.name): i for i, b in reversed([*enumerate(self.blocks)])
+        }
         self.shapes = shape_knobs(samples, self.extents[:, 0], parameters)
         rates = rate_entries(samples, parameters)
         self.rates = rate_knobs(rates)
-        self.scalars, self.mixed_curvatures = self._scalars(samples)
+        self.scalars = self._scalars(samples)
         links, (pools, members, member_error) = self._links(), self._pools(channels)
-        column = self._split_parameters(links, pools)
+        column = self._split_parameters(links, pools, wide)
         floors = [-np.inf if channel.floor is None else channel.floor for channel in channels]
         bin_floor = np.repeat(np.array(floors, dtype=float), np.diff(self.first_bins))
         self.grid = Grid(
@@ -125,54 +155,37 @@ class Layout:
         return _table(sorted(rows), 3)
 
     def _pools(self, channels: Sequence[Channel]) -> tuple[Ints, Ints, Floats]:
-        number = {(b.channel.name, b.sample.name): i for i, b in enumerate(self.blocks)}
         pools, errors = [], []
         members: list[tuple[int, int]] = []
         for channel, first_bin in zip(channels, self.first_bins, strict=False):
             for name, b, samples in channel.pools:
                 first = len(members)
-                for block in (number[channel.name, sample] for sample in samples):
-                    sample_errors = self.blocks[block].sample.errors
-                    if sample_errors is not None and sample_errors[b] > 0:
-                        members.append((block, self.extents[block, 0] + b))
-                        errors.append(sample_errors[b])
+                for block in (self.first_blocks[channel.name, sample] for sample in samples):
+                    block += b if self.blocks[block].sample.bin_formulas else 0
+                    own, place = (
+                        self.blocks[block].sample.errors,
+                        first_bin + b - self.extents[block, 1],
+                    )
+                    if own is not None and own[place] > 0:
+                        members.append((block, self.extents[block, 0] + place))
+                        errors.append(own[place])
                 pools.append((self.parameters.index(name), first_bin + b, first, len(members)))
         return _table(pools, 4), _table(members, 2), np.array(errors, dtype=float)
 
-    def _scalars(self, samples: list[Sample]) -> tuple[Scalars, Ints]:
-        """Also the table (factor, parameter, parameter, register) of mixed second derivatives."""
-        recorder, index = Recorder(), self.parameters.index
-        recorded = {
-            text: recorder.formula(text, index)
-            for text in dict.fromkeys(text for sample in samples for text in sample.formulas)
-        }
+    def _scalars(self, samples: list[Sample]) -> Scalars:
+        graph, uses = self._graph, []
         factors: dict[int, int] = {}
-        uses = []
         for block, sample in enumerate(samples):
-            registers = [recorder.parameter(index(name)) for name in sample.factors]
-            registers += [recorded[text] for text in sample.formulas]
+            registers = [
+                *map(graph.parameter, sample.factors),
+                *map(graph.formula, sample.formulas),
+            ]
             uses += [(block, factors.setdefault(register, len(factors))) for register in registers]
-        firsts = [recorder.derivatives(register) for register in factors]
-        first_order_steps = len(recorder.steps)
-        slopes, mixed = [], []
-        for f, derivatives in enumerate(firsts):
-            for p, register in derivatives.items():
-                seconds = recorder.derivatives(register)
-                slopes.append((f, p, register, seconds.pop(p, recorder.zero)))
-                mixed += [(f, p, q, second) for q, second in seconds.items()]
-        table = _table(slopes, 4)
-        scalars = Scalars(
-            recorder.tape(),
-            first_order_steps,
-            np.array(list(factors), dtype=np.int64),
-            _table(uses, 2),
-            table,
-            np.searchsorted(table[:, 0], np.arange(len(factors) + 1)),
-            np.unique(table[table[:, 3] != recorder.zero, 1]),
+        return Scalars(
+            np.array(list(factors), dtype=np.int64), _table(uses, 2), graph.curved(factors)
         )
-        return scalars, _table(mixed, 4)
 
-    def _split_parameters(self, links: Ints, pools: Ints) -> Ints:
+    def _split_parameters(self, links: Ints, pools: Ints, wide: Ints) -> Ints:
         """Find the local parameters, which act on one bin and in no other way."""
         size = len(self.parameters)
         parameter = np.concatenate([links[:, 2], pools[:, 0]])
@@ -181,43 +194,42 @@ class Layout:
         np.minimum.at(first, parameter, acted_on)
         np.maximum.at(last, parameter, acted_on)
         is_local = first == last
-        wider = (self.shapes.parameter, self.rates.parameter, self.scalars.slopes[:, 1])
+        wider = (
+            self.shapes.parameter,
+            self.rates.parameter,
+            self._graph.reach(self.scalars.register),
+        )
         self.acting = last >= 0
         self.acting[np.concatenate(wider)] = True
-        is_local[np.concatenate([*wider, self.constraints.correlated])] = False
+        is_local[np.concatenate([*wider, wide])] = False
         self.shared, local = np.flatnonzero(~is_local), np.flatnonzero(is_local)
         self.local = local[np.argsort(first[local], kind="stable")]
         self.local_bin = first[self.local]
         if len(self.shared) > MAX_SHARED:
             raise InputError(f"More than the limit of {MAX_SHARED} parameters act on several bins.")
         rows = max(size, self.width, len(self.blocks))
-        _require_room("bins, samples or parameters times shared ones", len(self.shared) * rows)
+        require_room("bins, samples or parameters times shared ones", len(self.shared) * rows)
         crowd = np.bincount(self.local_bin, minlength=1).max()
-        _require_room("per-bin parameters times the most in one bin", len(local) * crowd)
+        require_room("per-bin parameters times the most in one bin", len(local) * crowd)
         column = np.empty(size, dtype=np.int64)
         column[self.shared] = np.arange(len(self.shared))
         column[self.local] = -1 - np.arange(len(self.local))
         return column
 
     def only_scales(self, index: int) -> bool:
-        """Whether a parameter is unconstrained, and acts only as a factor, once on any sample."""
-        scalars, grid = self.scalars, self.grid
-        own = scalars.slopes[scalars.slopes[:, 1] == index, 0]
-        plain = (
-            scalars.tape.steps[scalars.register[own], 0] == OPERATIONS.index("parameter")
-        ).all()
+        """Whether a parameter acts only as a factor, once on any sample."""
+        scalars, grid, graph = self.scalars, self.grid, self._graph
+        own = [
+            f for f, r in enumerate(scalars.register.tolist()) if index in graph.parameters_of(r)
+        ]
+        plain = all(graph.is_parameter(scalars.register[f]) for f in own)
         blocks = scalars.uses[np.isin(scalars.uses[:, 1], own), 0]
         elsewhere = (self.bends.interpolated, grid.links[:, 2], grid.pools[:, 0])
         alone = not any(index in parameters for parameters in elsewhere)
-        unconstrained = not (self.constraints.below[index] or self.constraints.rate[index])
-        return bool(plain and alone and unconstrained and len(set(blocks)) == len(blocks))
+        return bool(plain and alone and len(set(blocks)) == len(blocks))
 
-    def new_metric(self) -> tuple[Metric, int]:
-        correlated = len(self.constraints.correlated)
-        rows = self.width + padded(correlated) if correlated else self.bins
-        return new_metric(self.shared, self.local, self.local_bin, rows), rows
-
-    def new_state(self) -> BinnedState:
+    def new_record(self, formulas: Formulas, constraints: Constraints) -> Templates:
+        """For one thread, whose state has these."""
         size, factors = len(self.parameters), len(self.scalars.register)
         arrays: list[Any] = [
             *aligned(3, self.width),
@@ -234,14 +246,18 @@ class Layout:
         ]
         memory = Memory(*arrays)
         memory.template_slope[:] = 1
-        tape = self.scalars.tape._replace(registers=self.scalars.tape.registers.copy())
-        constraints = self.constraints.for_kernel(self.grid.column)
-        scalars = self.scalars._replace(tape=tape)
-        return BinnedState(
-            self.grid, self.shapes, self.rates, scalars, constraints, self.bends, memory
+        return Templates(
+            self.grid,
+            self.shapes,
+            self.rates,
+            self.scalars,
+            formulas,
+            constraints,
+            self.bends,
+            memory,
         )
 
 
-def _require_room(what: str, entries: int, most: int | None = None) -> None:
+def require_room(what: str, entries: int, most: int | None = None) -> None:
     if entries > (most := most or MAX_MATRIX_ENTRIES):
         raise InputError(f"The model's {what} exceed the limit of {most:,}.")

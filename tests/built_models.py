@@ -38,7 +38,7 @@ def everything():
         factors=("k",),
         formulas=("1 + `a b`^2",),
         rates=(d.NormSys("u", 0.7, 1.1, "linear"), d.NormSys("x", 0.9, 1.2, "combine")),
-        shapes=(d.Shape("y", np.array([9, 0.3]), np.array([12, 0.4]), "combine", 0.5, 0.5),),
+        shapes=(d.HistoSys("y", np.array([9, 0.3]), np.array([12, 0.4]), "combine", 0.5, 0.5),),
         bin_factors=(d.BinFactor("gamma", (1,), 1),),
         errors=np.array([0.1 + 0.2, 0.01]),
         logarithmic=True,
@@ -46,7 +46,7 @@ def everything():
         renormalised=True,
     )
     signal = d.Sample("signal", np.array([1.0, 2.0]), factors=("mu",))
-    pools = (d.Pool("pool", 0, (top.name,)),)
+    pools = (d.BarlowBeeston("pool", 0, (top.name,)),)
     edges = np.array([0, 1, np.inf])
     channel = d.Channel("SR", np.array([12.0, 2.5]), (signal, top), pools, 1e-9, edges)
     parameters = {

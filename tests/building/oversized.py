@@ -8,6 +8,7 @@ import os
 import resource
 import sys
 import tempfile
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,8 @@ import numpy as np
 import muhat
 from muhat import Shape
 from muhat.formats import root_files
-from muhat.model import size, tape
+from muhat.model import formulas, size
+from muhat.core import expression
 
 MEMORY, SECONDS = 3 * 2**30, 15
 MILLION = 10**6
@@ -158,10 +160,14 @@ def events(shapes, **start):
     return muhat.unbinned([0.5], shapes, start, range=(0, 1))
 
 
-def large_joint_model():
-    return muhat.combine(
-        [muhat.load(shape_factors(1, 2000)), muhat.custom(lambda mu: mu, {"mu": 1})]
-    )
+def long_sums():
+    builder = muhat.Builder(poi="a0")
+    builder.channel("c", observed=[1], samples={"s": [1]})
+    for i in range(9000):
+        builder.parameter(f"a{i}", start=1)
+        builder.function(f"s{i}", f"s{i - 1} + a{i}" if i else "a0")
+    builder.formula("s8999", samples="s")
+    return builder.build()
 
 
 def calculator_page():
@@ -177,8 +183,6 @@ ENTITIES = "".join(f'<!ENTITY e{i + 1} "&e{i};&e{i};">' for i in range(40))
 DEFAULTS = f'<!DOCTYPE Channel [<!ATTLIST Sample Name CDATA "{"x" * MILLION}">]>'
 RATES = "".join(f'<OverallSys Name="n{i}" Low="0.9" High="1.1"/>' for i in range(10_001))
 GAMMAS = "".join(f'<ShapeFactor Name="g{i}"/>' for i in range(1000))
-LONG = "+".join(["@0"] * 300)
-WIDE = [f"g{i} rateParam * * @0+{i} f2" for i in range(10**4)]
 NESTED = {"op": "add", "path": "/x", "value": json.loads("[" * 800 + "]" * 800)}
 SUM = "+".join(f"a{i}" for i in range(501))
 FLAT = Shape("uniform", events="n")
@@ -209,9 +213,25 @@ CASES = {
     ),
     "doubling patch": ("copies more", lambda: patch(*[copying("/channels", "/channels/-")] * 99)),
     "nested patch": ("does not apply", lambda: patch(NESTED, copying("/x", "/y"))),
-    "long product": (
-        "steps",
-        lambda: built("mu*" + "*".join(f"(1+a{i})" for i in range(400)), extra=400),
+    "many steps": (
+        "000 steps",
+        lambda: card(
+            1,
+            [
+                f"g{i} rateParam * * {'+'.join(f'sin(@0+{i}{k})' for k in range(9))} f2"
+                for i in range(10**5)
+            ]
+            + chained(2, "@0"),
+        ),
+    ),
+    "long sums": ("times their parameters", long_sums),
+    "nested shapes": (
+        "limit of 10",
+        lambda: reduce(lambda s, _: Shape("product", shapes=[s]), range(11), Shape("uniform")),
+    ),
+    "repeated shapes": (
+        "10,000 shapes",
+        lambda: reduce(lambda s, _: Shape("product", shapes=[s] * 100), range(9), Shape("uniform")),
     ),
     "long formula": ("200,000 characters", lambda: built("mu+" * 10**5 + "1")),
     "nested brackets": ("nests deeper", lambda: built("(" * 10**5)),
@@ -228,9 +248,6 @@ CASES = {
     "joint YAML": ("1,000 models", lambda: joint(1001, 1)),
     "joint YAML bins": ("1,000,000 bins", lambda: joint(1000, 10**5)),
     "columns": ("200,000 columns", lambda: card(200_001)),
-    "chained formulas": ("limit of 40", lambda: card(1, chained(5000, "@0"))),
-    "doubling formulas": ("200,000 characters", lambda: card(1, chained(39, "@0*@0"))),
-    "many long formulas": ("in formulas", lambda: card(1, WIDE + chained(2, LONG[:600] + "1"))),
     "rateParam globs": (
         "on samples",
         lambda: card(10**4, [f"k{i} rateParam * * 1" for i in range(10**4)]),
@@ -263,7 +280,6 @@ CASES = {
             x := np.ones(10_001), x, np.broadcast_to(1.0, (10_001, 10_001)), "a", {"a": 0}
         ),
     ),
-    "joint parameters": ("2,000 parameters", large_joint_model),
     "toys": ("100,000,000", lambda: muhat.hypotest(built(), method="cls-toys", toys=10**12)),
     "scan of a likelihood": (
         "100,000",
@@ -317,7 +333,8 @@ def attempt(case):
 if __name__ == "__main__":
     for budget in size.LIMITS.keys() - {"bins"}:
         size.LIMITS[budget] //= int(sys.argv[1])
-    tape.MAX_STEPS //= int(sys.argv[1])
+    expression.MAX_NODES //= int(sys.argv[1])
+    formulas.MAX_SLOPES //= int(sys.argv[1])
     muhat.fit(built())  # so that no child has to compile
     for name in sys.argv[2:] or CASES:
         print(json.dumps([name, *attempt(CASES[name][1])]), flush=True)

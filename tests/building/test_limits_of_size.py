@@ -31,7 +31,7 @@ def test_input_past_each_limit_is_refused_at_once():
 
 def test_toys_of_too_many_events_are_refused():
     model = muhat.unbinned([0.5], muhat.Shape("uniform", events="n"), range=(0, 1))
-    with pytest.raises(muhat.InferenceError, match="100,000,000 events"):
+    with pytest.raises(muhat.InferenceError, match="100,000,000 numbers"):
         model.draw(np.full((100, 1), 1e9), np.random.default_rng(1), auxiliary=True)
 
 

@@ -14,8 +14,8 @@ from scipy import stats
 from muhat.core.hessian import Hessian
 from muhat.fitting.covariance import Covariance
 from muhat.kernels.minimiser.metric import new_factors
+from muhat.kernels.minimiser.search import linearise_at
 from muhat.kernels.sampler import factorise_metric
-from muhat.kernels.templates.batches import totals_each
 from muhat.model.model import Model
 
 SEEDS = st.integers(0, 10**6)
@@ -122,13 +122,13 @@ def test_the_metrics_jacobian_equals_finite_differences(seed):
 
 def test_a_copy_of_a_kernels_record_has_its_own_arrays():
     model = Model(random_description(1))
-    original = model.state()
-    model.nll()
-    copied, before = copy.deepcopy(original), original.memory.expected.copy()
-    totals = np.zeros((1, model.templates.layout.bins))
-    totals_each(copied, model.parameters.vector({"mu": 3})[None], totals)
-    assert (original.memory.expected == before).all()
-    assert totals[0] == pytest.approx(model.means(model.parameters.vector({"mu": 3})))
+    original = model.metric_at(model.parameters.start, model.data)
+    copied, before = copy.deepcopy(original), original.jacobian.copy()
+    x = model.parameters.vector({"mu": 3})
+    linearise_at(model.state(), model.data, x, 0.0, np.zeros(len(x)), copied)
+    assert (original.jacobian == before).all()
+    assert (copied.jacobian == model.metric_at(x, model.data).jacobian).all()
+    assert (copied.jacobian != before).any()
 
 
 @given(SEEDS)

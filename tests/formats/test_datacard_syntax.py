@@ -129,10 +129,14 @@ def test_faults_are_named(load, text, message):
         load(text)
 
 
-def test_formulas_cannot_grow_without_limit(load):
-    doubling = [f"f{i} rateParam a top @0+@0 f{i + 1}" for i in range(30)]
-    with pytest.raises(muhat.InputError, match="grows past the limit"):
-        load(CARD + "\n".join([*doubling, "f30 extArg 1"]))
+def test_formulas_that_use_one_another_are_computed_once(load):
+    doubling = [
+        f"f{i} extArg 1" if i == 300 else f"f{i} rateParam a top (@0+@0)/2 f{i + 1}"
+        for i in range(301)
+    ]
+    model = load(CARD + "\n".join(doubling))
+    plain = load(CARD).yields()["a"]["top"]
+    assert model.yields({"f300": 1.001})["a"]["top"] == pytest.approx(plain * 1.001**300)
 
 
 @pytest.mark.parametrize(

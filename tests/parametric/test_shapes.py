@@ -170,7 +170,7 @@ def test_a_far_outlier_keeps_its_likelihood():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Shape("gauss"), "Choose from"),
+        (lambda: Shape("gauss"), "Did you mean gaussian"),
         (lambda: Shape("gaussian", mean=1), "needs sigma"),
         (lambda: Shape("gaussian", mean=1, sigma=-1), "must be positive"),
         (lambda: Shape("crystal_ball", mean=1, sigma=1), "needs alpha and n"),

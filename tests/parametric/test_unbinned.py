@@ -294,7 +294,7 @@ def test_an_exception_or_ctrl_c_comes_out_of_the_kernel(stop):
         ({"bounds": {"tau": (2, 3)}}, "outside the bounds"),
         ({"bound": {}}, "no option"),
         ({"constraints": {"tau": (1, 0)}}, "positive"),
-        ({"density": lambda x, tau: tau - x}, "the density is -"),
+        ({"density": lambda x, tau: tau - x}, "is negative"),
         ({"density": lambda x, tau: x[:3]}, "one number for each"),
         ({"density": "tau + x", "range": (0, None)}, "no finite integral"),
     ],

@@ -5,10 +5,10 @@ derivative in the parameters is a sweep along the graph's edges.
 """
 
 import math
-from typing import NamedTuple
 
 from muhat.core.arrays import Floats, Ints
 from muhat.kernels.backend.jit import inner, kernel
+from muhat.kernels.backend.records import Record
 from muhat.kernels.linear import fill
 
 OPERATIONS = (
@@ -19,7 +19,7 @@ ADD, SUBTRACT, MULTIPLY, DIVIDE, CHAIN, POWER, LESS, AT_MOST, WHERE = range(9)
 EXP, LOG, SQRT, _SIN, _COS, _ATAN, _TANH, _ERF = range(9, len(OPERATIONS))
 
 
-class Formulas(NamedTuple):
+class Formulas(Record):
     leaves: Ints  # (register, parameter)
     steps: Ints  # (operation, register, three operands)
     first_order_steps: int  # the rest give second derivatives

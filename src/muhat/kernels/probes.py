@@ -1,18 +1,18 @@
 """Starts from which another minimum may be reached."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.kernels.backend.jit import inner
+from muhat.kernels.backend.records import Record
 from muhat.kernels.linear import fill
 
 MAX_PROBES = 32
 
 
-class Probes(NamedTuple):
+class Probes(Record):
     points: Floats  # NaN for a parameter that starts from the best minimum so far
     held: Flags  # whether the given values are held at first, while the others settle
     single: Ints  # the parameter that a probe is about, or −1; each gets one round of probes

@@ -11,6 +11,7 @@ from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError, located
 from muhat.core.parameters import Parameter, Parameters
 from muhat.kernels.backend.simd import padded
+from muhat.kernels.formulas import Formulas
 from muhat.kernels.likelihood import Channels, Peaks, State, TemplateCalls
 from muhat.kernels.minimiser.descent import Descent, new_descent
 from muhat.kernels.minimiser.metric import Metric, new_metric
@@ -44,6 +45,7 @@ class Assembly:
         self._inputs_from = np.cumsum([0, *map(len, texts)])
         self.places = [slice(*ends) for ends in pairwise(self._inputs_from.tolist())]
         self._penalty, self.templates = graph.penalty(), None
+        graph.formula("1")  # the width of a peak that has a number for it
         if description.channels:
             wide = np.append(graph.reach(self.inputs.tolist()), self.constraints.correlated)
             self.templates = TemplateChannels(description, parameters, graph, wide)
@@ -58,14 +60,13 @@ class Assembly:
         if texts:
             self._compile(description, texts)
         self._peaks = self._wandering_peaks()
-        self._own.formulas = graph.new_arrays()  # From here on, threads only read the graph.
+        self._formulas()  # From here on, threads only read the graph.
 
     @property
     def _shared(self) -> int:
         return len(self.templates.layout.shared if self.templates else self.parameters)
 
     def _compile(self, description: Description, texts: list[tuple[str, ...]]) -> None:
-        self._own.formulas = self.graph.new_arrays()
         starts = self.inputs_at(self.parameters.start[None])[0].tolist()
         inputs = list(map(self._input, self.inputs.tolist(), starts))
         for channel, own, place in zip(description.other_channels, texts, self.places, strict=True):
@@ -83,13 +84,16 @@ class Assembly:
 
     def inputs_at(self, points: Floats) -> Floats:
         """A row for each point."""
+        return (
+            values_of(self._formulas(), points, self.inputs) if len(self.inputs) else points[:, :0]
+        )
+
+    def _formulas(self) -> Formulas:
+        """This thread's. Its state shares them, but only within one call of a kernel."""
         if not hasattr(self._own, "formulas"):
             self._own.formulas = self.graph.new_arrays()
-        return (
-            values_of(self._own.formulas, points, self.inputs)
-            if len(self.inputs)
-            else points[:, :0]
-        )
+        formulas: Formulas = self._own.formulas
+        return formulas
 
     def input_slopes(self, x: Floats) -> tuple[Floats, Floats]:
         """The inputs at x, and each one's derivatives in the metric's shared parameters."""
@@ -141,8 +145,8 @@ class Assembly:
             curved |= self.reaching(formulas | np.hstack([c.may_be_curved() for c in self.others]))
         for p, _, peak in self._peaks:
             registers = np.array([self.graph.formula(peak.width)])
-            width = values_of(self.graph.new_arrays(), self.parameters.start[None], registers)[0, 0]
-            curved[p] |= peak.span[1] - peak.span[0] > MAX_PROBES * width
+            width = values_of(self._formulas(), self.parameters.start[None], registers)[0, 0]
+            curved[p] |= peak.span[1] - peak.span[0] > MAX_PROBES * width * peak.step
         return curved
 
     def new_metric(self) -> tuple[Metric, int]:
@@ -162,7 +166,7 @@ class Assembly:
         """This thread's."""
         if not hasattr(self._own, "workspace"):
             descent, search = new_descent(*self.new_metric()), new_search(len(self.parameters))
-            formulas = self.graph.new_arrays()
+            formulas = self._formulas()
             constraints = self.constraints.for_kernel(descent.metric.column)
             counts, calls = np.zeros(0), TemplateCalls()
             if self.templates:

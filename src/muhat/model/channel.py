@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from muhat.core.arrays import Flags, Floats
 from muhat.core.fits import Cells
 from muhat.core.parameters import Parameters
 from muhat.kernels.backend.calls import address_of
-from muhat.kernels.likelihood import CURVATURE, SLOPES
+from muhat.kernels.likelihood import SLOPES
 from muhat.model.description import OtherChannel
 
 
@@ -90,35 +90,34 @@ class CompiledChannel(ABC):
         return variants
 
     def variant_at(self, x: Floats) -> int:
-        return int(self.strides[self.strides > 0] @ x[self.strides > 0])
+        return sum(int(stride * x[k]) for k, stride in enumerate(self.strides.tolist()) if stride)
 
     @property
-    def wants_slopes(self) -> bool:
-        return not getattr(self._own, "values_only", False)
+    def wanted_slopes(self) -> Container[str] | None:
+        """The inputs in which this thread needs the derivatives of a user's function, if not all."""
+        return getattr(self._own, "wanted", None)
 
     @contextmanager
-    def values_only(self) -> Iterator[None]:
-        """Meanwhile this thread spares a user's function the calls for its derivatives."""
-        before, self._own.values_only = not self.wants_slopes, True
+    def slopes_only_in(self, inputs: Container[str] = ()) -> Iterator[None]:
+        before, self._own.wanted = self.wanted_slopes, inputs
         try:
             yield
         finally:
-            self._own.values_only = before
+            self._own.wanted = before
 
-    def evaluate(self, x: Floats, data: Floats, softness: float = 0.0) -> Evaluation:
+    def evaluate(
+        self, x: Floats, data: Floats, softness: float = 0.0, request: int = SLOPES
+    ) -> Evaluation:
+        """The curvature is there only if it was requested."""
         kernel, record, _ = self.variants()[self.variant_at(x)]
-        x, data, gradient = owned(x), owned(data), np.empty(len(x))
-        matrix = np.empty((len(x), len(x)))
-        value, soft = kernel(record, SLOPES, x, data, softness, gradient, matrix)
-
-        def curvature() -> Floats:
-            kernel(record, CURVATURE, x, data, softness, np.empty(len(x)), matrix)
-            return matrix
-
-        return Evaluation(value if abs(value) < math.inf else math.inf, gradient, curvature, soft)
+        gradient, matrix = np.empty(len(x)), np.empty((len(x), len(x)))
+        value, soft = kernel(record, request, owned(x), owned(data), softness, gradient, matrix)
+        return Evaluation(
+            value if abs(value) < math.inf else math.inf, gradient, lambda: matrix, soft
+        )
 
     def value(self, x: Floats, data: Floats) -> float:
-        with self.values_only():
+        with self.slopes_only_in():
             return self.evaluate(x, data).value
 
     def acting(self, x: Floats) -> Flags:

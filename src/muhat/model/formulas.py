@@ -1,6 +1,7 @@
 """The formulas of a model's parameters, as one graph with the kernel's arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -16,6 +17,7 @@ from muhat.kernels.formulas import OPERATIONS, Formulas, formulas_at
 
 MAX_SLOPES = 20_000_000
 _CODES = {name: code for code, name in enumerate(OPERATIONS)}
+_SCRATCH = ("first", "second", "values", "weights", "scratch")
 
 
 def integers(rows: Iterable[Sequence[Any]], width: int) -> Ints:
@@ -77,12 +79,14 @@ class FormulaGraph:
         return np.array(sorted(set().union(*map(self.parameters_of, registers))), dtype=np.int64)
 
     def curved(self, registers: Iterable[int]) -> Ints:
-        """The parameters in which any of them is not linear."""
+        """The parameters in which any of them may not be linear."""
         found: set[int] = set()
         for node in reachable((self._graph.nodes[r] for r in registers), _is_constant):
-            for one, other, _ in _second_partials(node):
+            for operand, partial in node.partials():
                 found.update(
-                    set(self.parameters_of(one.rank)).intersection(self.parameters_of(other.rank))
+                    set(self.parameters_of(operand.rank)).intersection(
+                        self.parameters_of(partial.rank)
+                    )
                 )
         return np.array(sorted(found), dtype=np.int64)
 
@@ -91,13 +95,11 @@ class FormulaGraph:
         nodes = self._graph.nodes
         used = reachable(self._formulas.values(), _is_constant)
         edges = [(n.rank, a.rank, partial.rank) for n in used for a, partial in n.partials()]
+        first_order = len(nodes)
         pairs = [(n.rank, *(m.rank for m in pair)) for n in used for pair in _second_partials(n)]
         leaves = integers(((n.rank, n.detail) for n in nodes if n.operation == "input"), 2)
-        # What only second derivatives need comes last, since most evaluations do without it.
-        seconds = set(reachable((nodes[pair[3]] for pair in pairs), lambda _: False))
-        firsts = (*self._formulas.values(), *(nodes[edge[2]] for edge in edges))
-        seconds -= set(reachable(chain(firsts, set(nodes) - seconds), lambda _: False))
-        order = sorted((n for n in nodes if n.operands), key=seconds.__contains__)
+        # The nodes made since then serve only second derivatives, which most evaluations do without.
+        order = [node for node in nodes if node.operands]
         steps = [
             (_CODES[n.operation], n.rank, *(a.rank for a in n.operands), 0, 0)[:5] for n in order
         ]
@@ -108,7 +110,7 @@ class FormulaGraph:
         first = np.zeros(starts[-1])
         first[starts[leaves[:, 0]]] = 1
         return Formulas(
-            leaves, integers(steps, 5), sum(node not in seconds for node in order),
+            leaves, integers(steps, 5), sum(node.rank < first_order for node in order),
             integers(edges, 3), integers(pairs, 4), starts,
             np.fromiter(chain.from_iterable(reaches), np.int64), first, np.zeros(len(first)),
             np.array([node.value or 0.0 for node in nodes]), np.zeros(len(nodes)),
@@ -117,8 +119,8 @@ class FormulaGraph:
 
     def new_arrays(self) -> Formulas:
         """For one thread."""
-        arrays: Any = self._arrays
-        return Formulas(*arrays[:7], *(array.copy() for array in arrays[7:]))
+        arrays = self._arrays
+        return replace(arrays, **{name: getattr(arrays, name).copy() for name in _SCRATCH})
 
 
 def _is_constant(node: Node) -> bool:

@@ -225,8 +225,8 @@ class Model:
         def section(index: int, positions: Floats) -> tuple[Floats, Floats]:
             points = np.tile(x, (len(positions), 1))
             points[:, index] = positions
-            values, gradients = self.evaluate_each(points, self.data[None])
-            return values, gradients[:, index]
+            with np.errstate(all="ignore"):
+                return self._with_one_slope(points, self.data, index)
 
         for index in np.flatnonzero(bounded & self.assembly.may_be_curved()).tolist():
             ends = parameters.lower[index], parameters.upper[index]
@@ -359,10 +359,24 @@ class Model:
 
     def values(self, points: Floats, data: Floats) -> Floats:
         """−ln L alone, which takes fewer calls of a user's function."""
+        return self._with_one_slope(points, data, None)[0]
+
+    def _with_one_slope(
+        self, points: Floats, data: Floats, index: int | None
+    ) -> tuple[Floats, Floats]:
         with ExitStack() as stack:
-            for channel in self.others:
-                stack.enter_context(channel.values_only())
-            return self.evaluate_each(points, data[None])[0]
+            for channel, place in zip(self.others, self.assembly.places, strict=True):
+                reaches = map(
+                    self.assembly.graph.parameters_of, self.assembly.inputs[place].tolist()
+                )
+                wanted = (
+                    text
+                    for text, reach in zip(channel.inputs.labels, reaches, strict=True)
+                    if index in reach
+                )
+                stack.enter_context(channel.slopes_only_in(() if index is None else tuple(wanted)))
+            values, gradients = self.evaluate_each(points, data[None])
+        return values, gradients[:, index or 0]
 
     def along(self, points: Floats, data: Floats, index: int, positions: Floats) -> Floats:
         """−ln L with one parameter of each point set to each position, up to a constant a point."""

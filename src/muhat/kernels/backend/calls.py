@@ -32,7 +32,11 @@ def address_of(function: Callable[..., Any], record: Any, *examples: Any) -> int
 
 
 def _caller(result: Any) -> Any:
-    """call(address, the record's address, (further arguments)). Nothing checks their types."""
+    """call(address, the record's address, (further arguments)).
+
+    Nothing checks their types against the examples that gave the address. A NamedTuple that is
+    read from a record is not of the type of one that Python passes.
+    """
 
     @intrinsic
     def call(_: Any, address: Any, record: Any, arguments: Any) -> Any:

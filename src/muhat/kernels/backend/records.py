@@ -5,7 +5,7 @@ between kernels. For a model's hundred arrays that costs more than a small fit.
 """
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, dataclass_transform
 
@@ -62,6 +62,9 @@ def _laid_out(record: Any, names: Any, words: list[int]) -> _Kind:
             assert value.flags.c_contiguous, name
             words += (value.__array_interface__["data"][0], *value.shape)
             kind = value.dtype.char, value.ndim
+        elif isinstance(value, int):
+            kind = "b" if isinstance(value, bool) else "i"
+            words.append(value)
         elif isinstance(value, Record):
             words += value._table[1].tolist()
             kind = value._numba_type_
@@ -84,21 +87,16 @@ class Record:
     @cached_property
     def _table(self) -> tuple[_Kind, Any]:
         words: list[int] = []
-        names = [field.name for field in fields(self)]  # type: ignore[arg-type]
-        return _laid_out(self, names, words), np.array(words, dtype=np.int64)
+        return _laid_out(self, type(self).__annotations__, words), np.array(words, dtype=np.int64)
 
     @cached_property
     def _numba_type_(self) -> _Kind:
         return self._table[0]
 
     @cached_property
-    def _address(self) -> int:
-        return int(self._table[1].ctypes.data)
-
-    @property
     def address(self) -> int:
-        """For `calls`. It holds for as long as this record lives."""
-        return self._address
+        """It holds for as long as this record lives."""
+        return int(self._table[1].__array_interface__["data"][0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has arrays at other addresses, so it makes its own table."""
@@ -113,7 +111,7 @@ class _PointerModel(models.PrimitiveModel):
 
 @unbox(_Kind)
 def _unbox(_: _Kind, record: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(record, "_address")
+    address = c.pyapi.object_getattr_string(record, "address")
     pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer())
     c.pyapi.decref(address)
     return NativeValue(pointer)

@@ -26,9 +26,9 @@ TO_LEGENDRE = np.ascontiguousarray(
     (np.polynomial.legendre.legvander(POSITIONS, NODES - 1) * (np.arange(NODES) + 0.5)).T * WEIGHTS
 )
 MAX_SPLITS = 2000  # for one integral
-# What all integrals of a channel share: the number of equal panels under a user's expression, and
-# the relative noise of a user's function.
-EVEN_PANELS, NOISE = range(2)
+# What all integrals of a channel share: the number of equal panels under a user's expression, the
+# relative noise of a user's function, and whether that has been negative in this evaluation.
+EVEN_PANELS, NOISE, NEGATIVE = range(3)
 # A panel is (point, its two ends, side, anchor). Towards an infinite end the side is ±1, and its
 # variable is y, with x = anchor ± scale·(eʸ − 1).
 _POINT, _LOW, _HIGH, _SIDE, _ANCHOR = range(5)

@@ -59,6 +59,7 @@ class Events(Record):
     expected: int  # cells: the yield, which is 0 if the channel is not extended,
     least: Ints  # (input, a little curvature for a yield that has no event near it),
     doubt: int  # and whether the density may be negative
+    was_negative: Floats  # one number, which a user's function sets
     guards: Floats  # the columns of points at which it is then kept from being so
     followers: Ints  # (column, guard, cell) for the guards that move with a peak
     guard_scale: float  # turns a density there into events
@@ -255,10 +256,11 @@ def events_nll(
     if request != LAST_CURVATURE or not state[0]:
         curved = request >= CURVATURE or state[1] > 0
         state[0], state[1] = curved, state[1] - 1
+        events.was_negative[0] = 0.0
         _run_cells(stages, inputs)
         _clear(slopes)
         value = _sum_sample(events, sample, curved) + _cell(stages, events.expected)
-        if _cell(stages, events.doubt) != 0 and softness < math.inf:
+        if _cell(stages, events.doubt) + events.was_negative[0] != 0 and softness < math.inf:
             price = _wall(events, softness, curved)
         _give_slopes(stages, slopes, gradient)
     if request >= CURVATURE:

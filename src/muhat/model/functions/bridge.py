@@ -59,7 +59,7 @@ class ChannelBridge:
             memory = (ctypes.c_double * address[1]).from_address(address[0])
             self._address, self._data = tuple(address), np.frombuffer(memory)
             self._data.flags.writeable = False
-        if not channel.wants_slopes:
+        if channel.wanted_slopes == ():
             record.numbers[1:] = channel.value(record.inputs.copy(), self._data), 0.0
             record.slopes[:] = 0
             return

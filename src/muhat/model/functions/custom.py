@@ -207,7 +207,9 @@ class Custom(CompiledChannel):
             )
         return np.array(found, dtype=float).ravel()
 
-    def evaluate(self, x: Floats, data: Floats, softness: float = 0.0) -> Evaluation:
+    def evaluate(
+        self, x: Floats, data: Floats, softness: float = 0.0, request: int = 0
+    ) -> Evaluation:
         if (value := self.value(x, data)) == math.inf:
             return undefined(len(x))
         if self.description.gradient is not None:

@@ -204,9 +204,11 @@ class Squares(CompiledChannel):
     def value(self, x: Floats, data: Floats) -> float:
         return calibration(self._loss) * float(loss(self._loss, self.residuals(x, data))[0].sum())
 
-    def evaluate(self, x: Floats, data: Floats, softness: float = 0.0) -> Evaluation:
+    def evaluate(
+        self, x: Floats, data: Floats, softness: float = 0.0, request: int = 0
+    ) -> Evaluation:
         if not self.calls_python:
-            return super().evaluate(x, data)
+            return super().evaluate(x, data, softness, request)
         here, scale = self.curve(x), calibration(self._loss)
         residuals = self._whitened((data - here) / self.points.errors)
         terms, weights, _ = loss(self._loss, residuals)

@@ -182,7 +182,7 @@ def _exponential_integral(slope: Node, low: Operand, high: Operand, origin: floa
         return Scaled(1 / _positive(sign * slope), slope * (end - origin))
     length = slope.graph.node(high) - low
     power = slope * length
-    rising, size = call("<", 0.0, power), call("abs", power)
+    size = call("where", rising := call("<", 0.0, power), power, -power)
     # (1 − e⁻ᵘ)/u, whose slope needs the series where u is small.
     series = 1 - size * (1 / 2 - size * (1 / 6 - size * (1 / 24 - size * (1 / 120))))
     share = call("where", call("<", size, 2e-3), series, -call("expm1", -size) / size)

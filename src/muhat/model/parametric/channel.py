@@ -14,6 +14,7 @@ from muhat.core.errors import InferenceError, InputError
 from muhat.core.expression import Node
 from muhat.core.fits import Cells
 from muhat.core.parameters import Parameters
+from muhat.kernels.likelihood import CURVATURE
 from muhat.kernels.parametric.quadrature import EVEN_PANELS, NOISE
 from muhat.kernels.parametric.sums import COUNT, HEADER, WEIGHTED
 from muhat.model.channel import CompiledChannel, Peak, Prediction, Variant, padded_rows
@@ -59,7 +60,8 @@ class Events(CompiledChannel):
             bool(kinds & {"function", "formula"}),
         )
         self._functions: dict[Shape, Any] = {}
-        self.settings = np.array([16.0 if len(description.axes) == 1 else 4.0, 0.0])
+        panels = 4 if len(description.axes) > 1 else 32 if self.calls_python else 16
+        self.settings = np.array([panels, 0.0, 0.0])
         self._programs = self._compiled()
         with np.errstate(all="ignore"):
             self._start()
@@ -132,8 +134,16 @@ class Events(CompiledChannel):
             self.settings[EVEN_PANELS] *= 2
         kinds = {shape.kind for shape in self.description.shape.walk()}
         may_vanish = self.is_written or kinds & {"histogram", "decay", "argus", "spline"}
-        if may_vanish or not math.isfinite(self.value(start, self.data)):
+        if not math.isfinite(self.value(start, self.data)) or (
+            may_vanish and self._vanishes(start)
+        ):
             self._require_support(start)
+
+    def _vanishes(self, x: Floats) -> bool:
+        """Whether the density is zero at some event or bin."""
+        columns = self.description.bins if self.is_binned else self.description.events
+        with self.slopes_only_in():
+            return not self.variants()[self.variant_at(x)].owner.results_at(x, columns, 1).all()
 
     def _with_variant(self, x: Floats, number: int) -> Floats:
         x = x.copy()
@@ -156,7 +166,7 @@ class Events(CompiledChannel):
         )
         for panels in (MAX_EVEN_PANELS, self.settings[EVEN_PANELS]):
             settings[EVEN_PANELS] = panels
-            with self.values_only():
+            with self.slopes_only_in():
                 values.append(self.evaluate(x, data, _NO_WALL).value)
         allowed = (tolerance + 30 * self.settings[NOISE] * count) * share + 1e-13 * abs(values[1])
         return bool(abs(values[0] - values[1]) > allowed)
@@ -347,7 +357,10 @@ class Events(CompiledChannel):
         """From differences of the exact gradient or, with a user's function, of values."""
         if self.calls_python:
             return self._hessian_from_values(x, data)
-        here, varied = self.evaluate(x, data, _NO_WALL), self.acting(x) & (self.strides == 0)
+        here, varied = (
+            self.evaluate(x, data, _NO_WALL, CURVATURE),
+            self.acting(x) & (self.strides == 0),
+        )
         sigmas = np.fmin((self.strength * here.curvature().diagonal()) ** -0.5, np.abs(x) + 1)
         steps, moved = np.maximum(_HESSIAN_STEP * sigmas, 1e-13 * np.abs(x)), x.copy()
 
@@ -367,7 +380,7 @@ class Events(CompiledChannel):
             moved = np.where(self.strides == 0, moved, x)
             return self.strength * self.evaluate(moved, data, _NO_WALL).value
 
-        with self.values_only():
+        with self.slopes_only_in():
             parabolas = self._curvatures.parabolas(nll, x, value := nll(x))
             return cross_derivatives(nll, x, value, parabolas, exact=True) / self.strength
 
@@ -426,8 +439,9 @@ class Events(CompiledChannel):
                         spans[shape.given["observable"][0]],
                         1.6 if "sigma" in shape.given else 0.5,
                     )
+                    width, step = (width, step) if isinstance(width, str) else ("1", width * step)
                     found.append(
-                        Peak(labels.index(shape.given["mean"]), strength, str(width), span, step)
+                        Peak(labels.index(shape.given["mean"]), strength, width, span, step)
                     )
         return list({peak.position: peak for peak in found[::-1]}.values())[::-1]
 
@@ -442,7 +456,7 @@ class Events(CompiledChannel):
 
     def remarks(self, x: Floats) -> tuple[str, ...]:
         """Refuses a fit that has made a peak too narrow for the panels to notice."""
-        with np.errstate(all="ignore"), self.values_only():
+        with np.errstate(all="ignore"), self.slopes_only_in():
             if self._misses_a_feature(x, _MISSED):
                 raise InferenceError(
                     "At the fitted values the density has a feature too narrow for its integral to "

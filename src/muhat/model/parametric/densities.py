@@ -207,9 +207,18 @@ class Densities(Algebra):
             return self._formula(formula, True)
         if shape.kind == "function":
             assert self._function_node is not None
-            self.doubts.append(1.0)
             arguments = [self._argument(text) for _, text in shape.given["arguments"]]
-            return Factor(self._function_node(shape, variables, arguments))
+            # A sliver of a panel at each end shows whether it turns negative there.
+            spans = {
+                name: axis.span
+                for name, axis in self.axes.items()
+                if self.graph.column(name) in variables
+            }
+            marks = {
+                name: [a + 1e-7 * (b - a), b - 1e-7 * (b - a)] for name, (a, b) in spans.items()
+            }
+            marks |= {f"{name}?": [] for variable in variables for name in variable.columns}
+            return Factor(self._function_node(shape, variables, arguments), marks)
         if (
             shape.kind in PEAKS
             and not at

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,12 +14,14 @@ from muhat.kernels.backend.calls import address_of
 from muhat.kernels.backend.simd import LANES, aligned
 from muhat.kernels.parametric.program import CALL, OPERATIONS, Program, run
 from muhat.kernels.parametric.sums import Query, Slopes, Stages, results_at
+from muhat.model.channel import owned
 from muhat.model.formulas import integers
 from muhat.model.parametric.scaled import Scaled
 
 CHUNK = 128  # points in the cache at once
 PYTHON_CHUNK = 16_384  # enough to hide the cost of calling a user's function
 _CODES = {name: code for code, name in enumerate(OPERATIONS)}
+_ANY_PROGRAM = Program(np.zeros(0), 0, np.zeros((0, 5), dtype=np.int64))
 
 # Makes a fused step's kernel and its record, in one thread's memory.
 Maker = Callable[["Memory"], tuple[Any, Any]]
@@ -41,10 +44,15 @@ class Scope:
 
     def __init__(self, plan: "Plan", depth: int) -> None:
         self.plan, self.depth = plan, depth
-        self.steps: list[tuple[int, ...] | Maker] = []
+        self.steps: list[tuple[int, ...]] = []
+        self.makers: dict[int, Maker] = {}  # for the fused steps, by their number
         self.places: dict[Node, int] = {}
         self._free: list[int] = []
         self._rows = 0
+
+    @cached_property
+    def table(self) -> Ints:
+        return integers(self.steps, 5)
 
     def place(self, node: Node) -> int:
         return self.places[node] if node.columns else self.plan.cells.places[node]
@@ -100,7 +108,8 @@ class Scope:
     def _fuse(self, node: Node, operands: list[int], uses: Mapping[Node, int]) -> None:
         step: FusedStep = node.detail
         results = [self.new_place() for _ in range(step.results)]
-        self.steps.append(step.maker(self, operands, results))
+        self.makers[len(self.steps)] = step.maker(self, operands, results)
+        self.steps.append((CALL, 0, 0, 0, 0))
         for number, place in enumerate(results):
             if (result := node.graph.known("result", (node,), number)) and uses[result]:
                 self.places[result] = place
@@ -188,7 +197,7 @@ class Memory:
         self.array, self.base, self.settings = array, base, settings
         self.records: list[Any] = []
         self.by_step: dict[Any, Any] = {}
-        self.run = address_of(run, Program(array, base, np.zeros((0, 5), dtype=np.int64)), 0)
+        self.run = address_of(run, _ANY_PROGRAM, 0)
         programs = self.program(plan.cells), self.program(plan.rows)
         self.stages = Stages(
             array, base, plan.chunk, self.run, *programs, plan.inputs, plan.columns, plan.results
@@ -197,20 +206,19 @@ class Memory:
 
     def program(self, scope: Scope) -> int:
         """The address of a new record for it."""
-        steps = integers((s if isinstance(s, tuple) else self._call(s) for s in scope.steps), 5)
+        steps = scope.table.copy()
+        for number, make in scope.makers.items():
+            kernel, record = make(self)
+            self.records.append(record)
+            steps[number, 1:3] = address_of(kernel, record, 0), record.address
         self.records.append(program := Program(self.array, self.base, steps))
         return program.address
 
-    def _call(self, make: Maker) -> tuple[int, ...]:
-        kernel, record = make(self)
-        self.records.append(record)
-        return CALL, address_of(kernel, record, 0), record.address, 0, 0
-
-    def results_at(self, inputs: Floats, columns: Floats) -> Floats:
-        """A row for each result. `columns` has a row for each column."""
+    def results_at(self, inputs: Floats, columns: Floats, count: int | None = None) -> Floats:
+        """A row for each result, or for the first few. `columns` has a row for each column."""
         self._query = self._query or Query(self.stages)
-        results = np.empty((len(self.stages.results), columns.shape[1]))
-        flat = np.array(columns, dtype=float, order="C").ravel()
+        results = np.empty((count or len(self.stages.results), columns.shape[1]))
+        flat = owned(columns).ravel()
         results_at(self._query, np.array(inputs, dtype=float), flat, results)
         return results
 

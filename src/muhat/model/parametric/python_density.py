@@ -11,7 +11,7 @@ from muhat.core.arrays import Floats
 from muhat.core.expression import Node
 from muhat.core.parameters import Parameter, Parameters
 from muhat.kernels.parametric.program import whole_lanes
-from muhat.kernels.parametric.quadrature import NOISE
+from muhat.kernels.parametric.quadrature import NEGATIVE, NOISE
 from muhat.kernels.python import PythonStep, python_step
 from muhat.model.channel import CompiledChannel
 from muhat.model.functions.bridge import Callback
@@ -63,7 +63,7 @@ class PythonDensity:
 
     def _in_range(self, x: Floats, columns: Sequence[Floats]) -> tuple[Floats, Floats | None]:
         """The function and its shift. One that is normalised later may be far beyond any float."""
-        with np.errstate(all="ignore") if self.channel.wants_slopes else nullcontext():
+        with np.errstate(all="ignore") if self.channel.wanted_slopes is None else nullcontext():
             values = self._call(x, columns, None)
         if 1 / _EXTREME < values.max() < _EXTREME:
             return values, None
@@ -104,17 +104,22 @@ class PythonDensity:
         """The factor, the exponent and the slopes in the varied arguments."""
         values, shift = self._in_range(x, columns)
         rows[0][:], rows[1][:] = values, 0.0 if shift is None else shift
+        only = self.channel.wanted_slopes
+        if only == () and self._measured:
+            for row in rows[2:]:
+                row[:] = 0
+            return
         with np.errstate(all="ignore"):
             if not self._measured:
                 self._measure_noise(x, columns, values, shift)
             size = math.sqrt(values.dot(values) / len(values))
-            wanted = max(_RELATIVE_STEP, math.sqrt(self.differences.noise))
+            wanted = size * max(_RELATIVE_STEP, math.sqrt(self.differences.noise))
             for row, k in zip(rows[2:], varied, strict=True):
-                if not (self.channel.wants_slopes and 0 < size < math.inf):
+                if not (0 < size < math.inf and (only is None or self.texts[k] in only)):
                     row[:] = 0
                     continue
                 step, change = self.differences.changes(
-                    lambda moved: self._call(moved, columns, shift) - values, x, k, wanted * size
+                    lambda moved: self._call(moved, columns, shift) - values, x, k, wanted
                 )
                 np.multiply(change, 1 / step, out=row)
 
@@ -140,6 +145,7 @@ class _Step:
                 given, wanted = ([row[:size] for row in part] for part in (columns, rows))
                 self.density.fill(array[cells], given, self.varied, wanted)
                 memory.settings[NOISE] = max(memory.settings[NOISE], self.density.differences.noise)
+                memory.settings[NEGATIVE] += wanted[0].min() < 0
 
             memory.records.append(callback := Callback(answer))
             return python_step, PythonStep(callback.line, count)

@@ -15,9 +15,9 @@ import numpy as np
 
 import muhat
 from muhat import Shape
+from muhat.core import expression
 from muhat.formats import root_files
 from muhat.model import formulas, size
-from muhat.core import expression
 
 MEMORY, SECONDS = 3 * 2**30, 15
 MILLION = 10**6

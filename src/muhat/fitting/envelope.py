@@ -15,9 +15,10 @@ _EXHAUSTIVE, _MAX_SWEEPS = 40, 8
 _DISTINCT = 1e-7  # in −ln L
 
 
-def _trials(model: Model, choices: tuple[int, ...]) -> Iterator[tuple[list[int], tuple[int, ...]]]:
+def _trials(
+    choices: tuple[int, ...], counts: list[int]
+) -> Iterator[tuple[list[int], tuple[int, ...]]]:
     """Some of the choices, with values to give them."""
-    counts = [len(model.parameters.flat[p].penalties) for p in choices]
     if math.prod(counts) <= _EXHAUSTIVE:
         return ((list(choices), values) for values in product(*map(range, counts)))
     return (
@@ -37,7 +38,12 @@ def envelope(
     A parameter that the best choice leaves idle gets its value from another one's fit, so that
     later fits start well.
     """
-    best, trials = fit(starts, datasets), list(_trials(model, region.choices))
+    starts, counts = (
+        starts.copy(),
+        [len(model.parameters.flat[p].penalties) for p in region.choices],
+    )
+    starts[:, region.choices] = starts[:, region.choices].round().clip(0, np.subtract(counts, 1))
+    best, trials = fit(starts, datasets), list(_trials(region.choices, counts))
     waiting, last, rivals = np.arange(len(starts)), len(starts) - 1, {}
     first = best.points.copy()
     for _ in range(1 if len(trials[0][0]) == len(region.choices) else _MAX_SWEEPS):

@@ -197,7 +197,8 @@ class Profile:
             share = (position - positions[first]) / (positions[rest[0]] - positions[first])
             if abs(share) < 1e3:
                 start += max(share, -2.0) * (self._points[rest[0]].x - start)
-        start[self.index] = position
+        start[self.index], choices = position, list(self.region.choices)
+        start[choices] = self._points[first].x[choices]
         return start
 
     def _lowest(self, point: Minimum, basins: list[Floats]) -> Minimum:

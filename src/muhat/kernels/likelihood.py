@@ -118,7 +118,7 @@ def _ask(state: State, c: int, request: int, softness: float) -> tuple[float, bo
     variant = channels.variants_from[c]
     for i in range(first, last):
         channels.inputs[i] = value = state.formulas.values[channels.registers[i]]
-        variant += int(channels.strides[i] * value) if channels.strides[i] else 0
+        variant += int(channels.strides[i]) * round(value) if channels.strides[i] else 0
     if not channels.variants_from[c] <= variant < channels.variants_from[c + 1]:
         return math.inf, False
     data, slopes = rest[start : start + int(rest[c])], channels.slopes[first:last]

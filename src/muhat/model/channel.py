@@ -90,7 +90,9 @@ class CompiledChannel(ABC):
         return variants
 
     def variant_at(self, x: Floats) -> int:
-        return sum(int(stride * x[k]) for k, stride in enumerate(self.strides.tolist()) if stride)
+        return sum(
+            int(stride) * round(x[k]) for k, stride in enumerate(self.strides.tolist()) if stride
+        )
 
     @property
     def wanted_slopes(self) -> Container[str] | None:

@@ -50,8 +50,8 @@ class FormulaGraph:
         graph, total = self._graph, self._graph.zero
         for p, parameter in enumerate(self._parameters.flat):
             for value, penalty in enumerate(parameter.penalties):
-                distance = graph.apply("abs", graph.input(p) - value)
-                total += graph.apply("<", distance, 0.5) * penalty
+                step = penalty - (parameter.penalties[value - 1] if value else 0.0)
+                total += step * graph.apply("<", value - 0.5, graph.input(p))
         return total.rank
 
     def _node(self, name: str) -> Node:

@@ -284,10 +284,11 @@ def argus(x: Node, ends: Ends, endpoint: Node, curvature: Node, power: Operand =
     u = (endpoint - x) * (endpoint + x) * (1 / (endpoint * endpoint))
     inside = call("<", 0.0, u) * call("<", 0.0, x)
     u = call("where", inside, u, 1.0)
-    length = endpoint - (max(ends[0], 0.0))
+    length = endpoint - max(ends[0], 0.0)
+    # Its slope in the endpoint has a pole there.
     marks: list[Any] = [
         0.0,
-        *(endpoint - length * (0.2**k if k < 9 else 0.0) for k in range(1, 10)),
+        *(endpoint - length * share for share in (*0.1 ** np.arange(1, 13), 0.0)),
     ]
     value = Scaled(x * inside, power * call("log", u) + curvature * u)
     return Curve(value, marks, None, (0.0, endpoint))

@@ -50,6 +50,7 @@ nav:
   - Other models:
       - counting.md
       - unbinned.md
+      - shapes.md
       - least-squares.md
       - custom-and-joint-models.md
   - Frequentist results:

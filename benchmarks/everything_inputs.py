@@ -92,6 +92,11 @@ def write_tables(size, random):
     pd.DataFrame(data).round(5).to_csv("data.csv", index=False)
     peak = [random.normal(5, 0.3, size.events // 20), random.exponential(4, size.events) % 10]
     pd.DataFrame({"mass": np.concatenate(peak)}).round(5).to_csv("peak.csv", index=False)
+    Path("peak.yaml").write_text(
+        "kind: unbinned\ntable: peak.csv\nevents: mass\nrange: [0, 10]\nshapes:\n"
+        "- {shape: gaussian, mean: 5, sigma: width, events: signal}\n"
+        "- {shape: exponential, slope: slope, events: background}"
+    )
     x = np.linspace(0, 1, size.events // 20)
     points = {"x": x, "y": random.normal(1 + 2 * x + x**2, 0.1), "yerr": 0.1}
     pd.DataFrame(points).to_csv("points.csv", index=False)

@@ -87,4 +87,9 @@ if job["toys"]:
     for _ in range(job["toys"]):
         toy()
     seconds["toy"] = (time.perf_counter() - begun) / job["toys"]
-np.savez(sys.argv[2], seconds=json.dumps(seconds), **found, **data.to_numpy())
+if job["model"] == "categories":  # to_numpy does not take a data set that is split by category
+    rows = [(row.getRealValue("m"), row.getCatIndex("cat")) for row in data]
+    events = dict(zip(("m", "cat"), np.transpose(rows), strict=True))
+else:
+    events = {str(name): values for name, values in data.to_numpy().items()}
+np.savez(sys.argv[2], seconds=json.dumps(seconds), **found, **events)

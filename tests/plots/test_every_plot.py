@@ -44,6 +44,16 @@ def line():
     return muhat.fit(muhat.least_squares(X, 2 * X + np.cos(X), 1, "a + b*x", {"a": 0, "b": 1}))
 
 
+@functools.cache
+def peak():
+    shapes = [
+        muhat.Shape("gaussian", mean=2, sigma=0.3, events="s", name=POI),
+        muhat.Shape("uniform", events="b", name=NUISANCE),
+    ]
+    events = np.r_[np.linspace(0, 5, 40), np.linspace(1.7, 2.3, 20)]
+    return muhat.fit(muhat.unbinned({CHANNEL: events}, shapes, range=(0, 5)))
+
+
 def scan():
     steps = ["limit", "test", "significance", "candidates", "bayes-factor"]
     return muhat.scan(at_mass, [1, 2, 4], compute=steps, seed=1, **QUICK)
@@ -79,6 +89,10 @@ RESULTS = {
     "linearity": lambda: muhat.linearity(model(), [0, 1, 2], toys=200, seed=1),
     "coverage": lambda: muhat.coverage(model(), [1], **FEW),
     "band": lambda: line().band(),
+    "fit of shapes": peak,
+    "density": lambda: muhat.density(peak()),
+    "integral": lambda: muhat.integral(peak(), (1, 3)),
+    "sweights": lambda: muhat.sweights(peak()),
     "degree": lambda: muhat.polynomial_degree(X, 2 * X + np.cos(X), 1, max_degree=2),
     "belt": lambda: muhat.belt(background=3),
     "poisson limit": lambda: muhat.poisson_limit(0, background=4, method="classical"),

@@ -31,6 +31,7 @@ SECTIONS = {
     "Asymmetric errors": dict.fromkeys(
         ("asymmetric add", "asymmetric average", "asymmetric prior"), "asymmetric"
     ),
+    "After a fit of shapes": dict.fromkeys(("density", "integral", "sweights"), "components"),
     "Curves": dict.fromkeys(("band", "compare-nested", "polynomial-degree"), "curves"),
     "Classifiers and tracks": {
         "classify": "classify", "tracks": "tracks", "simulate-tracks": "tracks",

@@ -25,6 +25,15 @@ def numbers(text: str) -> list[float]:
         ) from None
 
 
+def pieces(text: str) -> list[tuple[float, float]]:
+    """Parse LOW:HIGH, or several with commas between."""
+    try:
+        ends = [part.split(":") for part in text.split(",")]
+        return [(float(low), float(high)) for low, high in ends]
+    except ValueError:
+        raise InputError(f"Expected ranges such as 0:2 or 0:2,5:inf, not {text!r}.") from None
+
+
 def optional_numbers(text: str | None) -> list[float] | None:
     return None if text is None else numbers(text)
 

@@ -23,6 +23,15 @@ def require_output(path: Path | None, *sources: PathLike | None) -> None:
         raise InputError(f"{path}: This is an input. Choose another name.")
 
 
+def require_same_columns(path: Path, names: list[str]) -> None:
+    """Where the inputs are not known, only an earlier output may be replaced."""
+    if path.exists():
+        header = as_csv([Table("", tuple(names), [])]).strip().encode()
+        with path.open("rb") as stream:
+            if stream.readline(len(header) + 2).strip() != header:
+                raise InputError(f"{path}: This holds other columns. Choose another name.")
+
+
 def write_columns(path: PathLike, columns: Mapping[str, Any]) -> None:
     """CSV with every digit, and with empty cells for NaN."""
     arrays = [np.asarray(column) for column in columns.values()]

@@ -239,6 +239,12 @@ def component_curves(result: "Density", ax: Axes) -> None:
     legend(ax)
 
 
+@draws("Density", kind="data")
+def projection(result: "Density", ax: Axes, *, bins: int | None = None, log: bool = False) -> None:
+    """Over the events within the range, in the first observable."""
+    draw_events(ax, result.fit, result.channel, next(iter(result.at)), result.range, bins, log)
+
+
 @draws("Integral", kind="components")
 def component_integrals(result: "Integral", ax: Axes) -> None:
     values = {**result.components, "total": result.total}

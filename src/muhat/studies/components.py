@@ -1,14 +1,14 @@
 """The fitted density of a parametric channel and its integrals, by component and with errors."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, located, require_choice
-from muhat.core.result import Result, Table, number, with_error
+from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.fitting.fit import Fit, fit
 from muhat.model.building.arrays import column_names, named_columns
 from muhat.model.model import Model, description_of
@@ -28,6 +28,8 @@ class Density(Result):
     components: dict[str, Floats]
     total: Floats
     errors: dict[str, Floats]
+    range: dict[str, Pieces]
+    fit: Fit = field(metadata=UNEXPORTED)
 
     def __getitem__(self, name: str) -> Floats:
         return self.components[name]
@@ -156,23 +158,18 @@ def density(
         if len(names) > 1:
             raise InputError(f"Give the points by observable, as in {{{names[0]!r}: [1, 2]}}.")
         at = {names[0]: np.atleast_1d(at)}
-    for name in at if isinstance(at, Mapping) else ():
-        require_choice("observable", name, names)
-    at = (
-        {name: np.atleast_1d(values) for name, values in at.items()}
-        if isinstance(at, Mapping)
-        else at
-    )
-    points, window = (
-        named_columns(at, [n for n in names if n in column_names(at)] or names),
-        window_of(found, range),
-    )
+    if isinstance(at, Mapping):
+        for name in at:
+            require_choice("observable", name, names)
+        at = {name: np.atleast_1d(values) for name, values in at.items()}
+    points = named_columns(at, [n for n in names if n in column_names(at)] or names)
+    window = window_of(found, range)
     values, errors, total = _with_errors(
         best, found.name, lambda d: d.projected(points, window=window)
     )
     return Density(
         method="linear-propagation", channel=found.name, at=points, components=values, total=total,
-        errors=errors, warnings=best.warnings,
+        errors=errors, range=window, fit=best, warnings=best.warnings,
     )  # fmt: skip
 
 

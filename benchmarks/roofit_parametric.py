@@ -88,7 +88,10 @@ if job["toys"]:
         toy()
     seconds["toy"] = (time.perf_counter() - begun) / job["toys"]
 if job["model"] == "categories":  # to_numpy does not take a data set that is split by category
-    rows = [(row.getRealValue("m"), row.getCatIndex("cat")) for row in data]
+    rows = [
+        (row.getRealValue("m"), row.getCatIndex("cat"))
+        for row in map(data.get, range(data.numEntries()))
+    ]
     events = dict(zip(("m", "cat"), np.transpose(rows), strict=True))
 else:
     events = {str(name): values for name, values in data.to_numpy().items()}

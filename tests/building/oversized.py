@@ -218,7 +218,7 @@ CASES = {
         lambda: card(
             1,
             [
-                f"g{i} rateParam * * {'+'.join(f'sin(@0+{i}{k})' for k in range(9))} f2"
+                f"g{i} rateParam * * {'+'.join(f'sin(@0+{i + 1}{k})' for k in range(9))} f2"
                 for i in range(10**5)
             ]
             + chained(2, "@0"),

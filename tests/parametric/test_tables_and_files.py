@@ -179,7 +179,8 @@ def test_bad_files(tmp_path, text, message):
 def test_binned_fits_do_not_import_these_models():
     code = (
         "import sys, muhat; muhat.fit(muhat.counting(observed=3, background=(1, 0.1)));"
-        "print([m for m in sys.modules if 'parametric' in m or 'model.functions' in m or m == 'pandas'])"
+        "print([m for m in sys.modules if 'parametric' in m"
+        " or 'model.functions' in m or m == 'pandas'])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

@@ -80,7 +80,13 @@ def test_the_command_on_the_page_writes_the_same_page(cli, tmp_path):
 def test_other_kinds_of_model_get_the_sections_that_apply(tmp_path):
     model = muhat.least_squares([0, 1, 2, 3], [0.2, 1.1, 1.8, 3.3], 0.3, "b*x", {"b": 1})
     report = muhat.write_report(model, tmp_path / "r.html", skip=["limits", "significance"], seed=1)
-    assert list(report.results) == ["interval", "fit", "likelihood scan", "goodness of fit"]
+    assert list(report.results) == [
+        "check",
+        "interval",
+        "fit",
+        "likelihood scan",
+        "goodness of fit",
+    ]
     assert not report.refusals
 
 

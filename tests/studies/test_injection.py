@@ -9,7 +9,6 @@ from workspaces import EXAMPLE, random_workspace, trap
 
 import muhat
 from muhat.studies.batch_errors import profile_intervals
-from muhat.studies.repeats import with_data
 
 
 def gaussian(estimate):
@@ -73,7 +72,7 @@ def test_a_model_with_other_data_has_the_toys_likelihood(seed):
     model = muhat.load(random_workspace(seed, (1, 2, 4)))
     x = model.parameters.start
     data = model.draw(x[None], np.random.default_rng(seed), auxiliary=True)[0]
-    toy = with_data(model, data)
+    toy = model.with_data(data)
     assert toy.nll() == pytest.approx(model.evaluate(x, data)[0] + model.constant(data))
 
 
@@ -87,7 +86,7 @@ def test_batched_errors_equal_the_profile_interval_of_each_toy(source, scale):
     index = model.parameters.index("mu")
     rows = profile_intervals(model, index, model.region(), starts, datasets, 1, scale)
     for row, data in zip(rows, datasets, strict=True):
-        alone = muhat.interval(with_data(model, data), method="profile")
+        alone = muhat.interval(model.with_data(data), method="profile")
         assert row == pytest.approx([alone.low, alone.high, alone.estimate], abs=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""The lowest penalised minimum over a model's discrete choices (Dauncey et al., JINST 10 P04015)."""
+"""The lowest penalised minimum over discrete choices (Dauncey et al., JINST 10 P04015)."""
 
 import math
 from collections.abc import Callable, Iterator

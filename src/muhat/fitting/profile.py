@@ -238,7 +238,10 @@ class Profile:
                 break
             step *= min(max(math.sqrt(0.5 / max(rise, 1e-300)), 0.1), 100)
         # Collinear parameters can make the error far longer than any search that starts from that.
-        if axes := self.model.principal_axes(self.best.x, self.data, self.region.free):
+        inside = self.region.free & (self.best.x != self.region.bounds).all(axis=0)
+        if inside[self.index] and (
+            axes := self.model.principal_axes(self.best.x, self.data, inside)
+        ):
             return max(step, 1e-3 * float(np.linalg.norm(axes[0][self.index])))
         return step
 

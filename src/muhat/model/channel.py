@@ -96,7 +96,7 @@ class CompiledChannel(ABC):
 
     @property
     def wanted_slopes(self) -> Container[str] | None:
-        """The inputs in which this thread needs the derivatives of a user's function, if not all."""
+        """The inputs in which this thread needs the slopes of a user's function, if not all."""
         return getattr(self._own, "wanted", None)
 
     @contextmanager

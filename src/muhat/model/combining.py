@@ -96,7 +96,7 @@ def _labelled(
 
 
 def _require_common_poi(parts: list[Description]) -> None:
-    """Unbinned models often take their parameter of interest by default, so any shared one will do."""
+    """Shapes often get their parameter of interest by default, so any shared one will do."""
     lenient = any(part.other_channels for part in parts)
     for part in parts[1:]:
         ours, theirs = (set(m.parameters if lenient else m.pois) for m in (parts[0], part))

@@ -70,7 +70,7 @@ class FormulaGraph:
             self._slopes += len(reaches[-1])
             if self._slopes > MAX_SLOPES:
                 raise InputError(
-                    f"The formulas' steps times their parameters exceed the limit of {MAX_SLOPES:,}."
+                    f"The formulas' steps times parameters exceed the limit of {MAX_SLOPES:,}."
                 )
         return reaches[register]
 
@@ -98,7 +98,7 @@ class FormulaGraph:
         first_order = len(nodes)
         pairs = [(n.rank, *(m.rank for m in pair)) for n in used for pair in _second_partials(n)]
         leaves = integers(((n.rank, n.detail) for n in nodes if n.operation == "input"), 2)
-        # The nodes made since then serve only second derivatives, which most evaluations do without.
+        # The nodes made since then serve only second derivatives, which are seldom needed.
         order = [node for node in nodes if node.operands]
         steps = [
             (_CODES[n.operation], n.rank, *(a.rank for a in n.operands), 0, 0)[:5] for n in order

@@ -37,7 +37,7 @@ class Model:
 
     def __init__(self, description: Description) -> None:
         self._assemble(description, None, 1.0)
-        # With event weights −ln L is no true likelihood. If it cannot be mended, the methods refuse.
+        # With event weights −ln L is no true likelihood. If that cannot be mended, methods refuse.
         if self.weighted and self.pois:
             with suppress(InferenceError):
                 vars(self).update(vars(self.calibrated(self.parameters.index(self.poi))))

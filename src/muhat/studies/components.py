@@ -21,7 +21,7 @@ _POINTS, _MOST_SHOWN = 101, 201
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Density(Result):
-    """Events per unit of each observable in `at`. `errors` has each component's and the "total"'s."""
+    """Events per unit of the observables of `at`. `errors` is by component, and has a "total"."""
 
     channel: str
     at: dict[str, Floats]

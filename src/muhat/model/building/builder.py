@@ -122,9 +122,9 @@ class Builder:
         for channel, sample in places:
             if (size := self._sample((channel, sample)).nominal.size) != len(formulas):
                 raise InputError(
-                    f"Channel {channel!r} has {size} bins, not {len(formulas)}, one for each formula."
+                    f"Channel {channel!r} has {size} bins, but there are {len(formulas)} formulas."
                 )
-        self._attach(places, "A list of formulas", None, bin_formulas=formulas)
+        self._attach(places, ", ".join(formulas), None, bin_formulas=formulas)
 
     def function(self, name: str, formula: str) -> None:
         """Name a formula. However many others use it, it is computed once."""
@@ -308,7 +308,7 @@ class Builder:
         """Add each effect to the samples' field of that name. A refusal changes nothing."""
         for channel, sample in places:
             if any(name in self._effects[channel, sample][field] for field in effects):
-                raise InputError(f"{name!r} already acts on {sample!r} in channel {channel!r}.")
+                raise InputError(f"{name!r:.80} already acts on {sample!r} in channel {channel!r}.")
         if "bin_factors" in effects:
             bins = sum(self._sample(place).nominal.size for place in places)
             self._tally.add("effects on single bins", bins)

@@ -1,4 +1,4 @@
-"""The descent of a model with users' functions or formulas, which may be noisy, badly scaled or out of a float's range."""
+"""The descent for users' functions and formulas, which may be noisy or badly scaled."""
 
 import math
 from collections.abc import Callable
@@ -56,7 +56,9 @@ class Rescue:
             )
         return curvature
 
-    def principal_axes(self, x: Floats, data: Floats, varied: Flags) -> tuple[Floats, float]:
+    def principal_axes(self, x: Floats, data: Floats, varied: Flags) -> tuple[Floats, float] | None:
+        if len(self.parameters) > _MAX_PARAMETERS:
+            return None
         with np.errstate(all="ignore"):
             nll = self._nll(data, _including(self.bounds, x))
             axes = principal_axes(nll, x, varied, np.zeros(len(x), dtype=bool))

@@ -86,7 +86,7 @@ class Algebra:
         return summed(map(self.product, density))
 
     def normalised(self, density: Density, observables: Sequence[str]) -> Density:
-        """NaN unless its integral is positive. Its factor is kept free of the observables' units."""
+        """NaN unless its integral is positive. Its factor is free of the observables' units."""
         total = self.value(self.integrated(density, self.ranges(observables)))
         volume = math.prod(
             self.axes[name].span[1] - self.axes[name].span[0] for name in observables

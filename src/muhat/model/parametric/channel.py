@@ -116,7 +116,7 @@ class Events(CompiledChannel):
         return node
 
     def _start(self) -> None:
-        """Refuse undefined start values. Learn the steps and the panels that a user's function needs."""
+        """Refuse undefined start values. Learn the steps and panels for a user's function."""
         start = self.inputs.start.copy()
         for number in range(len(self._programs) if self.calls_python else 0):
             self.evaluate(self._with_variant(start, number), self.data)
@@ -152,7 +152,7 @@ class Events(CompiledChannel):
         return x
 
     def _misses_a_feature(self, x: Floats, tolerance: float) -> bool:
-        """Whether much finer panels find another integral for a user's function of one observable."""
+        """Whether much finer panels find another integral for a function of one observable."""
         if not self.is_written or len(self.description.axes) > 1:
             return False
         settings, values = self.variants()[self.variant_at(x)].owner.settings, []
@@ -198,12 +198,13 @@ class Events(CompiledChannel):
             )
         if len(bad := np.flatnonzero(density.vanishes() & (weights != 0))):
             raise InputError(
-                f"Events were observed at {place(bad[0])}, where at the start values every shape is zero."
+                f"Events were observed at {place(bad[0])}, where at the start values every "
+                "shape is zero."
             )
         if not math.isfinite(self.evaluate(start, self.data, _NO_WALL).value):
             raise InputError(
-                f"At the start values ({self._named(start)}) the density has no finite integral, or "
-                "is negative or undefined."
+                f"At the start values ({self._named(start)}) the density has no finite integral, "
+                "or is negative or undefined."
             )
         if self.is_written and not math.isfinite(self.value(start, self.data)):
             raise InputError("At the start values the density is negative in part of the range.")
@@ -430,20 +431,26 @@ class Events(CompiledChannel):
         spans = {axis.name: axis.span for axis in self.description.axes}
         for component, size in zip(total.given["shapes"], sizes_of(total)[0], strict=True):
             for shape in _peaks_in(component) if len(total.given["shapes"]) > 1 else ():
-                width = shape.get("sigma", shape.get("width"))
-                if shape.given["mean"] in labels and (
-                    width in labels or not isinstance(width, str)
-                ):
+                smears = _peaks_in(shape.given["resolution"]) if shape.get("resolution") else []
+                if shape.given["mean"] in labels and (widest := self._widest([shape, *smears])):
                     strength = labels.index(size) if size in labels else -1
-                    span, step = (
-                        spans[shape.given["observable"][0]],
-                        1.6 if "sigma" in shape.given else 0.5,
-                    )
-                    width, step = (width, step) if isinstance(width, str) else ("1", width * step)
-                    found.append(
-                        Peak(labels.index(shape.given["mean"]), strength, width, span, step)
-                    )
+                    span = spans[shape.given["observable"][0]]
+                    position = labels.index(shape.given["mean"])
+                    found.append(Peak(position, strength, widest[0], span, widest[1]))
         return list({peak.position: peak for peak in found[::-1]}.values())[::-1]
+
+    def _widest(self, peaks: list[Shape]) -> tuple[str, float] | None:
+        """A width, and the multiple of it that parts the positions to try."""
+        found, starts = [], dict(zip(self.inputs.labels, self.inputs.start, strict=True))
+        for peak in peaks:
+            width, step = (
+                (peak.get("sigma"), 1.6) if peak.get("sigma") else (peak.get("width"), 0.5)
+            )
+            if not isinstance(width, str):
+                found.append((width * step, "1", width * step))
+            elif width in starts:
+                found.append((starts[width] * step, width, step))
+        return max(found)[1:] if found else None
 
     def may_be_lost(self, start: Floats, found: Floats, data: Floats) -> bool:
         with np.errstate(all="ignore"):
@@ -475,7 +482,8 @@ class Events(CompiledChannel):
         expected = float(self.at(self.inputs.start).sizes(False).sum())
         if self.total > 10 and not 0.1 < expected / self.total < 10:
             found.append(
-                f"In channel {self.name!r} the start values predict {expected:.4g} events, against {self.total:.6g} seen."
+                f"In channel {self.name!r} the start values predict {expected:.4g} events, "
+                f"against {self.total:.6g} seen."
             )
         return found
 

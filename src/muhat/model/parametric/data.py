@@ -130,7 +130,7 @@ class ParametricChannel(OtherChannel):
 
 
 def within_range(events: Any, observables: Sequence[Observable]) -> tuple[Floats, Flags, list[str]]:
-    """A user's events by observable, which of them lie within the range, and a remark if not all."""
+    """A user's events by observable, which lie within the range, and a remark if not all do."""
     columns = list(named_columns(events, [observable.name for observable in observables]).values())
     kept = reduce(np.logical_and, map(inside, columns, (o.pieces for o in observables)))
     outside = len(kept) - int(np.count_nonzero(kept))

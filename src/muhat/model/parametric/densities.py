@@ -180,7 +180,7 @@ class Densities(Algebra):
     def _curve(
         self, shape: Shape, at: Mapping[str, Node], ends: tuple[float, float] | None = None
     ) -> Curve:
-        """Of a built-in shape of one observable. What is known of it holds if its arguments lack that."""
+        """Of a built-in shape. Its closed forms hold if its arguments lack its observable."""
         (name,) = shape.given["observable"]
         x, arguments = self._named(name, at), self._arguments(shape, at)
         curve: Curve = catalogue.CURVES[shape.kind](x, ends or self.axes[name].ends, **arguments)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
 
 # The nodes of a grid in all observables, and the rows that stand for the given ones.
 _MOST_NODES, _GRID_ROWS, _PROJECTION_ROWS, _PANEL_ROWS = 400_000, 16, 200, 5
+_GOOD_GRID, _POOR_GRID = 0.003, 0.05  # its error, in standard deviations of a yield
 _EVEN_PANELS = 48  # at least, in one observable, so that events can be counted at the nodes
 
 
 class Grid(NamedTuple):
-    """Gauss-Legendre nodes in the channel's own observables, for each typical row of the given ones."""
+    """Gauss-Legendre nodes in the own observables, for each typical row of the given ones."""
 
     points: Floats  # (observable, node)
     weights: Floats
@@ -88,7 +90,7 @@ class FittedDensity:
         return sizes, densities
 
     def vanishes(self) -> Flags:
-        """Whether every shape is zero at each event or bin, and not merely too small for a float."""
+        """Whether every shape is zero at each event or bin, and not merely underflows."""
         factors = self.run(self.programs.factors(), self._data_plan()[1])
         return np.asarray(~factors.any(axis=0))
 
@@ -174,26 +176,45 @@ class FittedDensity:
         return np.union1d(steps.trails(plan.memory(self.channel.settings)), ends)
 
     def grid(self, densities: Sequence["FittedDensity"]) -> Grid:
-        """One that resolves all of these. In many observables it makes do with fewer nodes."""
-        rows, shares = self.typical_rows(_GRID_ROWS)
+        """One that resolves all of these. In several observables, the smallest that will do."""
         axes = [axis for axis in self.programs.axes if not axis.is_given]
         edges = [np.unique(np.hstack([d.panels(axis.name) for d in densities])) for axis in axes]
+        typical = self.typical_rows(_GRID_ROWS)
         if len(axes) == 1:
-            edges = [
-                np.union1d(subdivided(edges[0], 2), np.linspace(*axes[0].span, _EVEN_PANELS + 1))
+            even = np.linspace(*axes[0].span, _EVEN_PANELS + 1)
+            return self._grid([np.union1d(subdivided(edges[0], 2), even)], 8, *typical)
+        trials, grid = [], None
+        for step, order in product((1, 2, 4, 8), (2, 3, 4, 6, 8)):
+            cuts = [
+                np.union1d([*e[::step], e[-1]], np.clip(np.ravel(axis.pieces), *axis.span))
+                for e, axis in zip(edges, axes, strict=True)
             ]
-        order = 8
-        while math.prod(order * (len(e) - 1) for e in edges) * len(shares) > _MOST_NODES:
-            k = int(np.argmax(list(map(len, edges))))
-            ends = np.clip(np.ravel(axes[k].pieces), *axes[k].span)
-            if len(fewer := np.union1d(np.append(edges[k][::2], edges[k][-1]), ends)) < len(
-                edges[k]
-            ):
-                edges[k] = fewer
-            elif (order := order - 1) == 0:
-                raise InferenceError(
-                    "There are too many observables for a grid of the expected data."
-                )
+            nodes = math.prod(order * (len(c) - 1) for c in cuts) * len(typical[1])
+            trials += [(nodes, order, cuts)] * (nodes <= _MOST_NODES)
+        # A component that is absent here counts as 100 events, so that it is resolved too.
+        least, spreads = math.inf, [np.sqrt(np.abs(d.sizes()) + 100) for d in densities]
+        for _, order, cuts in sorted(trials, key=lambda trial: trial[0]):
+            trial = self._grid(cuts, order, *typical)
+            integrals = np.array([density._integrals_on(trial) for density in densities])
+            if (error := float(np.max(np.abs(integrals - 1) * spreads))) < least:
+                grid, least = trial, error
+            if least < _GOOD_GRID:
+                break
+        if grid is None or not least < _POOR_GRID:
+            raise InferenceError(
+                "The density has too many observables with narrow features for a grid of the "
+                "expected data. Fits, profile intervals and Bayesian methods need none."
+            )
+        return grid
+
+    def _integrals_on(self, grid: Grid) -> Floats:
+        columns = np.vstack([grid.points[~self.is_given], grid.points[self.is_given]])
+        plan = self.programs.components(tuple(self.programs.own), (), ())
+        return np.asarray(np.split(self.run(plan, columns), 2)[1] @ grid.weights)
+
+    def _grid(self, edges: Sequence[Floats], order: int, rows: Floats, shares: Floats) -> Grid:
+        axes = [axis for axis in self.programs.axes if not axis.is_given]
+        shares = np.maximum(shares, 0)
         positions, rule = np.polynomial.legendre.leggauss(order)
         points, weights, lines = np.zeros((0, 1)), np.ones(1), []
         for axis, cuts in zip(axes, edges, strict=True):
@@ -207,22 +228,13 @@ class FittedDensity:
         table = np.empty((len(self.is_given), len(weights) * len(shares)))
         table[np.argsort(self.is_given, kind="stable")] = every_pair(points, rows)
         return Grid(
-            table, np.outer(weights, np.maximum(shares, 0)).ravel(), lines, rows, self.is_given
+            table, np.outer(weights, shares / shares.sum()).ravel(), lines, rows, self.is_given
         )
 
     def means_on(self, grid: Grid) -> Floats:
         """The events that each node stands for."""
         points = dict(zip((axis.name for axis in self.programs.axes), grid.points, strict=True))
         means: Floats = np.maximum(self.projected(points).sum(axis=0), 0) * grid.weights
-        if len(grid.lines) > 1:
-            total = float(self.sizes().sum())
-            if abs(means.sum() - total) > 0.02 * math.sqrt(abs(total)) + 1e-3 * abs(total) * len(
-                grid.rows
-            ):
-                raise InferenceError(
-                    "The density has too many observables with narrow features for a grid of the "
-                    "expected data. Fits, profile intervals and Bayesian methods need none."
-                )
         return means
 
 

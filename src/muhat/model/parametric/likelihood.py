@@ -149,7 +149,8 @@ class DensityPrograms:
             _SLIVER ** -len(self.axes) if self.blueprint.is_binned else volume
         )
         record = Events(
-            memory.stages, self._sum.new_slopes(), bins.ravel(), *self._cells, memory.settings[NEGATIVE:],
+            memory.stages, self._sum.new_slopes(), bins.ravel(), *self._cells,
+            memory.settings[NEGATIVE:],
             self._guards.flatten(), self._followers, scale, aligned(3, self._chunk),
         )  # fmt: skip
         return Variant(events_nll, record, memory)
@@ -266,7 +267,7 @@ def _linked(names: Sequence[str], factors: Sequence[frozenset[str]]) -> list[tup
     return sorted(tuple(name for name in names if name in group) for group in groups)
 
 
-# Making the programs takes longer than fitting a thousand events, so a loop over samples shares them.
+# Making the programs takes longer than a small fit, so a loop over samples shares them.
 shared_programs = lru_cache(maxsize=64)(DensityPrograms)
 
 

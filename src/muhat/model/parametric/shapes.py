@@ -344,7 +344,8 @@ def _own_of_parts(kind: str, parts: list[tuple[str, ...]]) -> tuple[str, ...]:
         )
     if kind != "product" and (lacking := {n for own in parts for n in set(everything) - set(own)}):
         raise InputError(
-            f"Only some of its shapes are densities in {min(lacking)!r}, so they cannot be compared. "
+            f"Only some of its shapes are densities in {min(lacking)!r}, so they cannot be "
+            "compared. "
             "Give each a shape in it, if only a uniform one."
         )
     return tuple(dict.fromkeys(everything))

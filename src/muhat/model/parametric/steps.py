@@ -119,7 +119,8 @@ class _Inner:
             return Integrand(
                 memory.array, memory.base, memory.run, memory.program(own), variable, imports,
                 results, self.fixed, moving, np.array(self.hints.span), self.hints.is_written,
-                memory.settings, watched, np.full(len(watched) + 1, np.nan), np.empty(self.most_edges),
+                memory.settings, watched, np.full(len(watched) + 1, np.nan),
+                np.empty(self.most_edges),
             )  # fmt: skip
 
         return integrand
@@ -183,7 +184,8 @@ class _Table:
         def make(memory: Memory) -> tuple[Any, tables.Table]:
             memory.by_step[self] = record = tables.Table(
                 integrand(memory), np.array(inner.hints.span), results[0], np.zeros(panels + 1),
-                np.zeros(1, np.int64), aligned(panels, NODES, padded(len(inner.nodes))), np.empty(panels),
+                np.zeros(1, np.int64), aligned(panels, NODES, padded(len(inner.nodes))),
+                np.empty(panels),
             )  # fmt: skip
             return tables.tabulate, record
 

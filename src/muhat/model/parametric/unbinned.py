@@ -285,7 +285,8 @@ def _members(
     members = {label: labels == label for label in densities}
     if not (known := np.logical_or.reduce(list(members.values()))).all():
         raise InputError(
-            f"Event {known.argmin()} is of the category {labels.tolist()[known.argmin()]!r}, which has no density."
+            f"Event {known.argmin()} is of the category {labels.tolist()[known.argmin()]!r}, "
+            "which has no density."
         )
     return members
 
@@ -316,7 +317,8 @@ def _on_edges(given: Any, edges: Floats) -> Pieces:
     nearest = edges[np.abs(ends[:, :, None] - edges).argmin(axis=2)]
     if (off := np.abs(nearest - ends) > 1e-6 * np.diff(edges).min()).any():
         raise InputError(
-            f"The range ends at {ends[off][0]:g}, inside a bin. The nearest edge is {nearest[off][0]:g}."
+            f"The range ends at {ends[off][0]:g}, inside a bin. "
+            f"The nearest edge is {nearest[off][0]:g}."
         )
     return as_pieces(nearest.tolist())
 

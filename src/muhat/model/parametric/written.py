@@ -1,4 +1,4 @@
-"""What can be read off a user's formula: where it may have a peak or a kink, and how it factorises."""
+"""What a user's formula shows: where it may have a peak or a kink, and how it factorises."""
 
 from collections.abc import Sequence
 

@@ -1,0 +1,2 @@
+kind: joint
+models: {peak: shapes.yaml, count: workspace.json}

@@ -4,6 +4,7 @@
 
 Each figure is this version's time over the other's. Both use the file's own likelihood. A job
 starts from the file: a fit, an asymptotic limit with its band, and a test with 100 toys a side.
+That test is mostly its trial for other minima, so the last column has the cost of further toys.
 """
 
 from timing import CORPUS, best_time, header, row, use_one_core
@@ -16,6 +17,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 
@@ -31,14 +33,19 @@ def measure(parts):
         def load(path=path):
             return muhat.load(path, **literal)
 
+        def toys(count, value):
+            return muhat.hypotest(load(), value, method="cls-toys", toys=count, seed=1)
+
         value = muhat.limit(load(), method="cls-asymptotic").observed
         jobs = (
             load,
             lambda: muhat.fit(load()),
             lambda: muhat.limit(load(), method="cls-asymptotic"),
-            lambda v=value: muhat.hypotest(load(), v, method="cls-toys", toys=100, seed=1),
+            partial(toys, 100, value),
+            partial(toys, 400, value),
         )
-        print(json.dumps([path.stem, *(best_time(job, 0.5) for job in jobs)]), flush=True)
+        *times, more = (best_time(job, 0.5) for job in jobs)
+        print(json.dumps([path.stem, *times, more - times[-1]]), flush=True)
 
 
 def main(other, parts):
@@ -49,7 +56,7 @@ def main(other, parts):
         command = [sys.executable, __file__, "--measure", *parts]
         lines = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
         times.append([json.loads(line) for line in lines.splitlines()])
-    header("model", "load", "fit", "limit", "toys")
+    header("model", "load", "fit", "limit", "test with toys", "further toys")
     for (name, *ours), (_, *theirs) in zip(*times, strict=True):
         row(name, *(new / old for new, old in zip(ours, theirs, strict=True)))
 

@@ -127,6 +127,19 @@ def test_a_second_process_and_a_new_model_compile_nothing():
     assert (run.stdout, run.stderr) == ("0\n", "")
 
 
+def test_new_shapes_compile_nothing():
+    def job(*names):
+        return "".join(f"muhat.fit(muhat.load({str(EXAMPLE.with_name(n))!r}))\n" for n in names)
+
+    python("import muhat\n" + job("mass_peak.yaml"))
+    run = python(
+        "import muhat; from numba.core import event\n"
+        "compilations = event.RecordingListener(); event.register('numba:compile', compilations)\n"
+        f"{job('decays.yaml', 'decays_weighted.yaml')}print(len(compilations.buffer))"
+    )
+    assert (run.stdout, run.stderr) == ("0\n", "")
+
+
 def test_compiling_is_announced(tmp_path, monkeypatch):
     monkeypatch.setenv("MUHAT_CACHE_DIR", str(tmp_path))
     code = (

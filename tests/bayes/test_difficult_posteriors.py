@@ -13,7 +13,7 @@ from muhat.bayes.expected import plan
 from muhat.bayes.integrate import survey
 from muhat.bayes.interval import interval_goal
 from muhat.bayes.limit import bayes_limit
-from muhat.bayes.marginal import Cells
+from muhat.bayes.marginal import PriorCells
 from muhat.bayes.problem import pose
 from muhat.bayes.umbrella_sampling import UmbrellaSampling
 
@@ -55,7 +55,7 @@ def test_a_window_resolves_the_curves_of_its_draws():
     umbrellas.add(1, 100)
     run, _ = umbrellas.runs[1][0]
     umbrella, grid = run.sampler.priors[run.index], np.linspace(*run.nodes[[0, -1]], 20001)
-    weights, ratios = Cells(run.nodes, umbrella, 1000).weights(), []
+    weights, ratios = PriorCells(run.nodes, umbrella, 1000).weights(), []
     for efficiency in (0.1, 0.6):
         heights = stats.poisson.pmf(3, 1 + efficiency * grid) * np.exp(umbrella.log_density(grid))
         summed = stats.poisson.pmf(3, 1 + efficiency * run.nodes) @ weights

@@ -61,7 +61,9 @@ MODELS = {
         categories=EVENTS["dt"] > 0.105,
     ),
     "choice": choice,
-    "histogram": lambda: muhat.binned(np.histogram(EVENTS["m"], 40, MASSES), [PEAK, SLOPE], **GIVEN),
+    "histogram": lambda: muhat.binned(
+        np.histogram(EVENTS["m"], 40, MASSES), [PEAK, SLOPE], **GIVEN
+    ),
     "least squares": lambda: muhat.least_squares(
         [1, 2, 3], [1.1, 1.9, 3.2], 0.2, "mu*jes*x", **GIVEN
     ),
@@ -123,10 +125,13 @@ def test_a_combination_adds_the_likelihoods(kind):
 def test_impacts_are_the_shifts_of_refits(kind):
     fit = fitted(kind)
     name = "theory" if kind == "bin formulas" else "jes"
-    table = muhat.impacts(fit.model).to_dict()
-    (row,) = (row for row in table["ranking"] if row["name"] == name)
+    if kind == "weighted":
+        with pytest.raises(muhat.InferenceError, match="weighted events"):
+            muhat.impacts(fit.model)
+        return
+    shift = muhat.impacts(fit.model)[name].post_fit[1]
     moved = muhat.fit(fit.model, fixed={name: fit.values[name] + fit.errors[name]})
-    assert row["post_fit"][1] == pytest.approx(moved.values["mu"] - fit.values["mu"], rel=0.1)
+    assert shift == pytest.approx(moved.values["mu"] - fit.values["mu"], rel=0.1)
 
 
 @pytest.mark.parametrize("kind", ["events", "two observables", "categories", "histogram", "joint"])
@@ -134,7 +139,7 @@ def test_yields_and_the_report(kind, tmp_path):
     fit = fitted(kind)
     channel = muhat.yields(fit.model).channels[-1]
     if kind in ("events", "two observables", "histogram"):
-        assert channel.post_fit.total.total == pytest.approx(sum(channel.observed), rel=1e-4)
+        assert channel.post_fit.total.value == pytest.approx(sum(channel.observed), rel=1e-4)
     report = muhat.write_report(fit.model, tmp_path / "report.html", skip=["limits"], seed=1)
     assert {"check", "fit", "interval", "significance", "impacts"} <= set(report.results)
 

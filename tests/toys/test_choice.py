@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import poisson
 
 import muhat
-from muhat.frequentist.calculators.toy_curves import Curve, decided
+from muhat.frequentist.calculators.toy_curves import ExclusionCurve, decided
 
 QUICK = {"seed": 1, "workers": 1}
 VERBS = (muhat.limit, muhat.hypotest, muhat.significance, muhat.interval, muhat.goodness_of_fit)
@@ -183,7 +183,7 @@ def test_replicas_in_two_groups_give_the_weaker_limit():
 def test_a_curve_gives_its_last_crossing_and_its_gaps():
     values = np.linspace(0.5, 10, 39)
     excess = -np.sin(values) + np.random.default_rng(0).normal(0, 0.003, (65, 1))
-    curve = Curve(values, excess, np.full(39, 0.05))
+    curve = ExclusionCurve(values, excess, np.full(39, 0.05))
     assert curve.limits()[0] == pytest.approx(3 * np.pi, rel=2e-3)
     assert curve.gaps(3 * np.pi) == [pytest.approx((np.pi, 2 * np.pi), rel=0.01)]
 

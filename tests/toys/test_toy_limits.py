@@ -19,7 +19,7 @@ import muhat
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.model.description import Channel, Description, Sample
 from muhat.model.model import Model
-from muhat.toys.weighted import Distribution, Tally, tail_of
+from muhat.toys.weighted import Distribution, WeightHistogram, tail_of
 
 
 def counts(observed, signal, background, on_signal=0.0, on_background=0.0):
@@ -123,7 +123,7 @@ def test_replicas_scatter_as_independent_runs_do(threshold):
 @given(st.lists(st.integers(0, 50), min_size=4), st.integers(0, 50))
 def test_a_tally_keeps_the_observed_tail_of_toys_that_did_not_place_its_bins(values, observed):
     values, weights = np.array(values) / 7, np.full((2, len(values)), 1 / len(values))
-    tally = Tally(Distribution(values[:2], weights[None, :, :2]), observed / 7)
+    tally = WeightHistogram(Distribution(values[:2], weights[None, :, :2]), observed / 7)
     tally.add(values, weights, np.arange(len(values)))
     tail = tally.distribution(1.0).tails(observed / 7)[0, 0]
     assert tail == pytest.approx(np.mean(values >= observed / 7))

@@ -13,7 +13,7 @@ from muhat.bayes.integrate import Goal, integrate
 from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import Curve
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import Problem, pose, written_bounds
+from muhat.bayes.problem import BayesProblem, pose, written_bounds
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InputError
 from muhat.core.result import Result, Table, number, with_error
@@ -50,7 +50,7 @@ class ProfileVsMarginal(Result):
         return [Table("−2 Δln L, with the nuisance parameters", tuple(columns), rows)]
 
 
-def _selected(problem: Problem, patterns: Sequence[str]) -> Flags:
+def _selected(problem: BayesProblem, patterns: Sequence[str]) -> Flags:
     parameters = problem.model.parameters
     chosen = np.zeros(len(parameters), dtype=bool)
     for pattern in patterns:

@@ -23,7 +23,7 @@ from muhat.bayes.integrate import (
     settled_bulk,
 )
 from muhat.bayes.marginalise import Marginalisation
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.bayes.sampler import Sampler, Tuning
 from muhat.bayes.umbrella_sampling import core_prior, sampler_for
 from muhat.core.arrays import Floats
@@ -51,7 +51,7 @@ class Running(NamedTuple):
     executor: Executor | None
     store: PathLike | None
 
-    def runner(self, problem: Problem) -> Runner:
+    def runner(self, problem: BayesProblem) -> Runner:
         return Runner(
             problem.model, seed=self.seed, workers=self.workers, executor=self.executor,
             store=self.store, label="pseudo-experiments",
@@ -76,7 +76,7 @@ class Outcomes(NamedTuple):
 class Experiments:
     """A block's task. Each row is a summary, and then its relative Monte Carlo error."""
 
-    problem: Problem
+    problem: BayesProblem
     goal: Goal
     truth: Floats
     calculation: str | None
@@ -159,7 +159,9 @@ class Experiments:
         return row
 
 
-def truth_for(problem: Problem, signal: float, fitted_at: float) -> tuple[Floats, tuple[str, ...]]:
+def truth_for(
+    problem: BayesProblem, signal: float, fitted_at: float
+) -> tuple[Floats, tuple[str, ...]]:
     """Constrained parameters at their nominal values, and free ones from a fit to the data."""
     model, parameters = problem.model, problem.model.parameters
     start = np.clip(parameters.start, *problem.region.bounds)
@@ -182,7 +184,7 @@ def truth_for(problem: Problem, signal: float, fitted_at: float) -> tuple[Floats
     return truth, tuple(notes)
 
 
-def _fingerprint(problem: Problem) -> str:
+def _fingerprint(problem: BayesProblem) -> str:
     """Tells stored results under different priors apart, even if those share a name."""
     digest = hashlib.sha256()
     places = np.append(np.geomspace(1e-9, 1e9, 1001), np.linspace(-10, 10, 1001))
@@ -205,7 +207,7 @@ def band_of(lengths: Floats, noise: Floats) -> tuple[Floats, Floats]:
         return band, (above - below) / 2
 
 
-def plan(problem: Problem, goal: Goal, truth: Floats, calculation: str | None) -> Experiments:
+def plan(problem: BayesProblem, goal: Goal, truth: Floats, calculation: str | None) -> Experiments:
     """Try the Asimov data, to see whether there is a result and what it takes."""
     model = problem.model
     try:
@@ -232,7 +234,7 @@ def plan(problem: Problem, goal: Goal, truth: Floats, calculation: str | None) -
 
 
 def expected_outcomes(
-    problem: Problem,
+    problem: BayesProblem,
     goal: Goal,
     purpose: str,
     signal: float,

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from muhat.bayes.integrate import Goal, Integral, integrate
+from muhat.bayes.integrate import Goal, MarginalIntegral, integrate
 from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import NamedPriors, Problem, pose
+from muhat.bayes.problem import BayesProblem, NamedPriors, pose
 from muhat.bayes.records import BayesianResult, common_fields
 from muhat.core.errors import InferenceError, InputError
 from muhat.core.records import WORST_ERROR
@@ -64,7 +64,7 @@ def _log_ratio(null: float, curve: Curve) -> tuple[float, float, float]:
     return ratio, ratio, best
 
 
-def _shows_peak(integral: Integral, null: float) -> bool:
+def _shows_peak(integral: MarginalIntegral, null: float) -> bool:
     """Whether the posterior is L′ itself, from the null to well beyond its top."""
     prior, density = integral.prior, integral.curve().density
     fallen = density.heights[-1] < 0.1 * density.heights.max()
@@ -73,7 +73,7 @@ def _shows_peak(integral: Integral, null: float) -> bool:
     )
 
 
-def _flat_over_peak(integral: Integral, null: float) -> Problem:
+def _flat_over_peak(integral: MarginalIntegral, null: float) -> BayesProblem:
     """The same problem under a flat prior that holds the null and the top of L′."""
     problem = integral.laplace.problem
     lower = min(
@@ -91,7 +91,7 @@ def _flat_over_peak(integral: Integral, null: float) -> Problem:
     return widest.under(widest.prior.within(min(low, null), max(high, null)))
 
 
-def impossible_at(problem: Problem, null: float) -> bool:
+def impossible_at(problem: BayesProblem, null: float) -> bool:
     """An empty template may still be filled by a variation, on either side."""
     start = problem.model.parameters.vector({problem.poi: null})
     varied = problem.region.fixing(problem.index).free & (start == 0)

@@ -13,7 +13,7 @@ import numpy as np
 from muhat.bayes.diagnostics import MAX_NUISANCE_R_HAT, r_hat
 from muhat.bayes.marginal import jackknife
 from muhat.bayes.modes import fit_with_modes
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.bayes.sampler import Sampler
 from muhat.core.arrays import Flags, Floats
 from muhat.core.errors import InferenceError
@@ -29,14 +29,16 @@ class _Station(NamedTuple):
     centre: Floats  # of other draws, so that the bridge does not depend on these
 
 
-def _nll(problem: Problem, points: Floats) -> Floats:
+def _nll(problem: BayesProblem, points: Floats) -> Floats:
     lower, upper = problem.region.bounds
     inside = (((points >= lower) & (points <= upper)) | ~problem.region.free).all(axis=1)
     values = problem.model.evaluate_each(points, problem.data[None])[0]
     return np.where(inside, values - problem.log_factors(points), np.inf)
 
 
-def _newton_step(problem: Problem, sampler: Sampler, points: Floats, profiled: Flags) -> Floats:
+def _newton_step(
+    problem: BayesProblem, sampler: Sampler, points: Floats, profiled: Flags
+) -> Floats:
     model, (lower, upper), here = problem.model, problem.region.bounds, points[0]
     slope = model.evaluate_each(points, problem.data[None])[1].mean(axis=0)
     # Away from bounds, the mean slope in θ is zero. What is left of it cancels noise in that of φ.
@@ -49,7 +51,7 @@ def _newton_step(problem: Problem, sampler: Sampler, points: Floats, profiled: F
 
 
 def _station(
-    problem: Problem, start: Floats, profiled: Flags, generator: np.random.Generator
+    problem: BayesProblem, start: Floats, profiled: Flags, generator: np.random.Generator
 ) -> _Station:
     fit, modes = fit_with_modes(problem, start)
     sampler = Sampler(
@@ -70,7 +72,7 @@ def _station(
     )
 
 
-def _half_bridge(problem: Problem, station: _Station, other: _Station) -> Floats:
+def _half_bridge(problem: BayesProblem, station: _Station, other: _Station) -> Floats:
     """ln of the mean root of the ratio of the two integrands; then with each batch left out."""
     moved = np.where(
         problem.region.free, station.draws + other.centre - station.centre, other.centre
@@ -81,7 +83,7 @@ def _half_bridge(problem: Problem, station: _Station, other: _Station) -> Floats
 
 
 def hybrid_curve(
-    problem: Problem, starts: Floats, profiled: Flags, seed: int
+    problem: BayesProblem, starts: Floats, profiled: Flags, seed: int
 ) -> tuple[Floats, Floats]:
     """−2 Δln of the hybrid likelihood at each point of the profile, and its Monte Carlo error."""
     region = Region(problem.region.fixing(problem.index).free & ~profiled, problem.region.bounds)

@@ -10,7 +10,7 @@ from muhat.bayes.diagnostics import Diagnostics
 from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import Curve, Marginal, Summary
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.bayes.quadrature import MAX_NUISANCES, TooCostly, by_quadrature
 from muhat.bayes.umbrella_sampling import UmbrellaSampling
 from muhat.core.arrays import Floats
@@ -50,7 +50,7 @@ class Goal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Integral:
+class MarginalIntegral:
     """`prior` is the problem's, cut at the far cutoff if it is improper."""
 
     marginal: Marginal
@@ -145,7 +145,7 @@ def _cut_safely(
     return far
 
 
-def survey(problem: Problem) -> Laplace:
+def survey(problem: BayesProblem) -> Laplace:
     laplace = Laplace(problem, 3 * FAR_CUTOFF)
     ends = problem.prior.lower, problem.prior.upper
     endless = [
@@ -156,7 +156,9 @@ def survey(problem: Problem) -> Laplace:
     return laplace
 
 
-def integrate(problem: Problem, goal: Goal, calculation: str | None, seed: int) -> Integral:
+def integrate(
+    problem: BayesProblem, goal: Goal, calculation: str | None, seed: int
+) -> MarginalIntegral:
     """By quadrature if that is quick, unless `calculation` says otherwise."""
     require_precision(goal.precision)
     goal = goal._replace(precision=min(goal.precision, WORST_ERROR))
@@ -179,17 +181,17 @@ def integrate(problem: Problem, goal: Goal, calculation: str | None, seed: int) 
     return by_sampling(laplace, goal, seed)
 
 
-def _by_quadrature(laplace: Laplace, goal: Goal, patience: float) -> Integral:
+def _by_quadrature(laplace: Laplace, goal: Goal, patience: float) -> MarginalIntegral:
     problem = laplace.problem
     widest = cut(problem.prior, laplace.bulk(laplace.marginal, goal.level), 2 * FAR_CUTOFF)
     budget = patience * _BUDGET
     if not problem.model.others:
         budget = patience * _BINNED_BUDGET / len(problem.data) / (1 if problem.linear else 10)
     marginal = by_quadrature(problem.under(widest), laplace, goal.anchors, budget)
-    return Integral(marginal, _cut_safely(marginal, laplace, goal), laplace)
+    return MarginalIntegral(marginal, _cut_safely(marginal, laplace, goal), laplace)
 
 
-def by_sampling(laplace: Laplace, goal: Goal, seed: int) -> Integral:
+def by_sampling(laplace: Laplace, goal: Goal, seed: int) -> MarginalIntegral:
     # A summary of heights needs the draws where the posterior has them.
     umbrellas = UmbrellaSampling(
         laplace, seed, max(goal.level, 0.9), tilted=goal.relative and not goal.smooth
@@ -212,4 +214,6 @@ def by_sampling(laplace: Laplace, goal: Goal, seed: int) -> Integral:
 
     diagnostics = umbrellas.refine(shortfall)
     marginal = finished(umbrellas.marginal())
-    return Integral(marginal, _cut_safely(marginal, laplace, goal), laplace, diagnostics, umbrellas)
+    return MarginalIntegral(
+        marginal, _cut_safely(marginal, laplace, goal), laplace, diagnostics, umbrellas
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from muhat.bayes.grids import distinct
 from muhat.bayes.marginal import LOG_ZERO, Marginal
 from muhat.bayes.modes import HIGHEST_MODE, fit_with_modes
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.fitting.best import BestFit
@@ -34,7 +34,7 @@ class Laplace:
     `reach` is, for each side, how far from the best fit L′ has fallen well; infinite if never.
     """
 
-    def __init__(self, problem: Problem, far: float) -> None:
+    def __init__(self, problem: BayesProblem, far: float) -> None:
         self.problem, self.far = problem, far
         model, index = problem.model, problem.index
         lower, upper = problem.region.bounds
@@ -213,7 +213,7 @@ def own_scale(fit: BestFit, index: int) -> float:
     return float(abs(fit.minimum.x[index]) + (curvature**-0.5 if curvature > 0 else 1.0))
 
 
-def require_bounded(problem: Problem, fit: BestFit) -> None:
+def require_bounded(problem: BayesProblem, fit: BestFit) -> None:
     """Refuse a flat prior without bounds on a nuisance parameter that the data do not confine."""
     model, region, best = problem.model, problem.fitting_region(), fit.minimum
     loose = region.fixing(problem.index).free & np.isnan(model.parameters.widths)

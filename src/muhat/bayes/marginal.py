@@ -20,7 +20,7 @@ PRECISE_CELLS = 40_000
 _SMOOTHED_NODES, _ROUGH, _DEEPEST = 4.0, 0.004, 30.0
 
 
-class Cells:
+class PriorCells:
     """A fine grid over the nodes, with the prior's mass in each cell."""
 
     def __init__(self, nodes: Floats, prior: Prior, count: int) -> None:
@@ -46,7 +46,7 @@ class Cells:
 class Curve:
     """One estimate of ln L′, with a prior."""
 
-    cells: Cells
+    cells: PriorCells
     logs: Floats
 
     def log_at(self, positions: ArrayLike) -> Floats:
@@ -89,7 +89,7 @@ class Marginal:
     cells: int = 1500
 
     def curve(self, prior: Prior) -> Curve:
-        return Curve(Cells(self.nodes, prior, self.cells), self.logs)
+        return Curve(PriorCells(self.nodes, prior, self.cells), self.logs)
 
     def estimate(self, prior: Prior, summary: Summary) -> tuple[Floats, Floats]:
         """Any summary of the posterior, and its Monte Carlo error by the jackknife."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from muhat.bayes.diagnostics import Diagnostics, effective_size, r_hat, r_hat_within_mode, ranks
 from muhat.bayes.grids import distinct, stretched
-from muhat.bayes.marginal import Cells, Marginal, conditional_curves, marginal_from
+from muhat.bayes.marginal import Marginal, PriorCells, conditional_curves, marginal_from
 from muhat.bayes.priors import Prior
 from muhat.bayes.riemannian import RiemannianSampler, needs_riemannian
 from muhat.bayes.sampler import CHAINS, Sampler
@@ -69,7 +69,7 @@ class Marginalisation:
         prior, peaks = sampler.priors[index], np.array(sampler.modes)[:, index]
         least = 0.2 * min(sampler.widths[index], sampler.first_widths[index])
         self.nodes = _nodes_for(draws[:, index], least, prior, peaks, self._spacing)
-        self._weights = Cells(self.nodes, prior, 1000).weights()
+        self._weights = PriorCells(self.nodes, prior, 1000).weights()
         self._curves: list[Floats] = []
         self._values: list[Floats] = []
         self._draws: list[Floats] = []

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.core.arrays import Floats
 from muhat.core.fits import Region
 from muhat.fitting.best import BestFit, best_fit
@@ -16,7 +16,7 @@ _RESTART_SPREADS, _MOST_RESTARTED = np.linspace(1, 2, 48), 60  # parameters
 _MAX_MODES, _APART = 12, 0.3  # in errors
 
 
-def fit_with_modes(problem: Problem, start: Floats) -> tuple[BestFit, list[Floats]]:
+def fit_with_modes(problem: BayesProblem, start: Floats) -> tuple[BestFit, list[Floats]]:
     """The best fit, and the other minima that may carry weight, lowest first."""
     model, region = problem.model, problem.fitting_region()
     fit = best_fit(model, start, problem.data, region, _EFFORT)
@@ -35,7 +35,7 @@ def fit_with_modes(problem: Problem, start: Floats) -> tuple[BestFit, list[Float
     return fit, modes[1:_MAX_MODES]
 
 
-def _restarts(problem: Problem, start: Floats) -> list[tuple[float, Floats]]:
+def _restarts(problem: BayesProblem, start: Floats) -> list[tuple[float, Floats]]:
     """A fit's own search looks only for lower minima. In a small model, look everywhere."""
     model, region = problem.model, problem.fitting_region()
     if not model.is_interpolated or region.free.sum() > _MOST_RESTARTED:

@@ -10,13 +10,13 @@ import numpy as np
 
 from muhat.bayes.density import Density, Segments
 from muhat.bayes.grids import stretched
-from muhat.bayes.integrate import FAR_CUTOFF, TOLERATED_SHIFT, Integral, cut, integrate
+from muhat.bayes.integrate import FAR_CUTOFF, TOLERATED_SHIFT, MarginalIntegral, cut, integrate
 from muhat.bayes.interval import interval_goal
-from muhat.bayes.marginal import Cells, conditional_curves, marginal_from
+from muhat.bayes.marginal import PriorCells, conditional_curves, marginal_from
 from muhat.bayes.predictive import PosteriorPredictive, predictive
 from muhat.bayes.prior_forms import PriorLike
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import NamedPriors, Problem, nuisance_prior, pose
+from muhat.bayes.problem import BayesProblem, NamedPriors, nuisance_prior, pose
 from muhat.bayes.records import BayesianResult, common_fields
 from muhat.bayes.regions import CredibleRegion, credible_region
 from muhat.bayes.umbrella_sampling import UmbrellaSampling
@@ -91,7 +91,7 @@ class Posterior(BayesianResult):
     heights: Floats
     nuisances: Mapping[str, Moments]
     draws: Floats = field(metadata=UNEXPORTED)
-    problem: Problem = field(metadata=UNEXPORTED)
+    problem: BayesProblem = field(metadata=UNEXPORTED)
 
     def tables(self) -> list[Table]:
         pieces = " and ".join(f"[{number(low)}, {number(high)}]" for low, high in self.segments)
@@ -201,19 +201,19 @@ def _mean_and_sd(mean: float, sd: float) -> str:
     return f"{round(mean, digits) + 0.0:.10g} ± {round(sd, digits):g}"
 
 
-def _nuisance_density(problem: Problem, index: int, points: Floats) -> Density:
+def _nuisance_density(problem: BayesProblem, index: int, points: Floats) -> Density:
     values, (lower, upper) = points[:, index], problem.region.bounds[:, index]
     margin = 1.5 * values.std()
     lower, upper = max(lower, values.min() - margin), min(upper, values.max() + margin)
     nodes = stretched(float(np.median(values)), 2 * values.std(), lower, upper, 0.05)
     prior = problem.factors.get(index, Prior("flat")).within(lower, upper)
     nlls = problem.model.along(points, problem.data, index, nodes)
-    curves = conditional_curves(nlls, Cells(nodes, prior, 1000).weights())
+    curves = conditional_curves(nlls, PriorCells(nodes, prior, 1000).weights())
     batches = np.array([batch.sum(axis=0) for batch in np.array_split(curves, _BATCHES)])
     return marginal_from(nodes, batches).smoothed().curve(prior).density
 
 
-def _moments(problem: Problem, draws: Floats) -> dict[str, Moments]:
+def _moments(problem: BayesProblem, draws: Floats) -> dict[str, Moments]:
     parameters, moments = problem.model.parameters, {}
     shares = (np.arange(_PRIOR_QUANTILES) + 0.5) / _PRIOR_QUANTILES
     for p in problem.nuisances:
@@ -231,7 +231,7 @@ def _moments(problem: Problem, draws: Floats) -> dict[str, Moments]:
     return moments
 
 
-def _settled_moments(integral: Integral) -> tuple[float, float]:
+def _settled_moments(integral: MarginalIntegral) -> tuple[float, float]:
     """The mean and sd. Either is NaN if it still moves with the cutoff of an improper prior."""
     far, laplace = integral.curve().density, integral.laplace
     bulk = far.quantile(0.05), far.quantile(0.5), far.quantile(0.95)

@@ -20,7 +20,7 @@ NamedPriors = Mapping[str, PriorLike] | None
 
 
 @dataclass(frozen=True)
-class Problem:
+class BayesProblem:
     """The posterior is likelihood × `prior` × `factors` over the region.
 
     The likelihood includes the constraints. `chosen` are the user's priors for nuisance
@@ -48,7 +48,7 @@ class Problem:
         """Whether the parameter of interest only scales yields, which makes its curves cheap."""
         return self.model.only_scales(self.index)
 
-    def under(self, prior: Prior) -> "Problem":
+    def under(self, prior: Prior) -> "BayesProblem":
         """With another prior for the parameter of interest."""
         region = self.region.allowing(self.index, prior.lower, prior.upper)
         return replace(self, prior=prior, region=region)
@@ -77,7 +77,7 @@ def pose(
     prior: PriorLike = None,
     priors: NamedPriors = None,
     least: float = -math.inf,
-) -> Problem:
+) -> BayesProblem:
     """`least` cuts the prior of the parameter of interest from below."""
     model = calibrated_for(model, poi)
     index, region = poi_index(model, poi), model.region()
@@ -118,7 +118,7 @@ def pose(
             factors[p] = Prior("constraint", 0.0, shape=shape)
     if prior is None and model.parameters.flat[index].constraint is not None:
         own = replace(own, name="its constraint")
-    return Problem(model, model.data, index, own, region, factors, chosen).under(own)
+    return BayesProblem(model, model.data, index, own, region, factors, chosen).under(own)
 
 
 def _by_position(model: Model, priors: NamedPriors) -> dict[int, PriorLike]:
@@ -199,7 +199,7 @@ def constraint_term(constraint: Constraint, values: Floats) -> Floats:
     return np.zeros(values.shape)
 
 
-def nuisance_prior(problem: Problem, index: int) -> Prior | None:
+def nuisance_prior(problem: BayesProblem, index: int) -> Prior | None:
     """A nuisance parameter's whole prior, or None if that is improper."""
     constraint = problem.model.parameters.flat[index].constraint
     lower, upper = problem.region.bounds[:, index].tolist()

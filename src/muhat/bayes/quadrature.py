@@ -16,7 +16,7 @@ from muhat.bayes.laplace import Laplace, own_scale
 from muhat.bayes.marginal import LOG_ZERO, PRECISE_CELLS, Marginal
 from muhat.bayes.modes import thinness
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.core.parameters import Gaussian
@@ -83,7 +83,7 @@ class _Axis:
         return len(self.breaks) > len(breaks)
 
 
-def _first_breaks(problem: Problem, index: int, needed: Floats, wanted: Floats) -> Floats:
+def _first_breaks(problem: BayesProblem, index: int, needed: Floats, wanted: Floats) -> Floats:
     """Breaks at kinks and at the `needed` places, and at the `wanted` ones that are not close."""
     lower, upper = problem.region.bounds[:, index]
     if isinstance(constraint := problem.model.parameters.flat[index].constraint, Gaussian):
@@ -97,7 +97,7 @@ def _first_breaks(problem: Problem, index: int, needed: Floats, wanted: Floats) 
     return distinct(breaks)
 
 
-def _nuisance_axis(problem: Problem, laplace: Laplace, index: int, errors: Floats) -> _Axis:
+def _nuisance_axis(problem: BayesProblem, laplace: Laplace, index: int, errors: Floats) -> _Axis:
     lower, upper = problem.region.bounds[:, index].tolist()
     width = np.fmin(errors[index], np.fmin(upper - lower, problem.model.parameters.widths[index]))
     width = width if 0 < width < math.inf else own_scale(laplace.fit, index)
@@ -113,7 +113,7 @@ def _nuisance_axis(problem: Problem, laplace: Laplace, index: int, errors: Float
     )
 
 
-def _poi_axis(problem: Problem, laplace: Laplace, anchors: tuple[float, ...]) -> _Axis:
+def _poi_axis(problem: BayesProblem, laplace: Laplace, anchors: tuple[float, ...]) -> _Axis:
     prior = problem.prior
     low, centre, high = laplace.bulk(laplace.marginal, 0.84)
     ends = laplace.marginal.curve(prior).density.quantiles([1e-11, 1 - 1e-11])
@@ -135,7 +135,7 @@ def _poi_axis(problem: Problem, laplace: Laplace, anchors: tuple[float, ...]) ->
     return _Axis(problem.index, bounds, np.unique([*breaks, *anchors, *ends]), _POI_ORDER)
 
 
-def _log_terms(problem: Problem, points: Floats, positions: Floats) -> Floats:
+def _log_terms(problem: BayesProblem, points: Floats, positions: Floats) -> Floats:
     """ln (likelihood × nuisance priors) at each point, with μ at each position."""
     model, rows = problem.model, np.arange(len(points))
     values = model.along(points, problem.data, problem.index, positions)
@@ -149,7 +149,7 @@ def _log_terms(problem: Problem, points: Floats, positions: Floats) -> Floats:
 
 
 def _integrate(
-    problem: Problem, x: Floats, axes: list[_Axis], positions: Floats
+    problem: BayesProblem, x: Floats, axes: list[_Axis], positions: Floats
 ) -> tuple[Floats, list[Floats]]:
     """ln L′ at the positions, and for each axis the share of each of its nodes in that."""
     shape = [len(axis.weights()) for axis in axes] or [1]
@@ -219,7 +219,7 @@ def _finely(axis: _Axis, logs: Floats) -> Marginal:
 
 
 def by_quadrature(
-    problem: Problem, laplace: Laplace, anchors: tuple[float, ...], budget: float
+    problem: BayesProblem, laplace: Laplace, anchors: tuple[float, ...], budget: float
 ) -> Marginal:
     """ln L′ with all constants, also precise at the `anchors`. `budget` counts evaluations of L."""
     fit, tolerance = laplace.fit, _TOLERANCES[len(problem.nuisances)]

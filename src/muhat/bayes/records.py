@@ -9,11 +9,11 @@ import numpy as np
 from muhat.bayes.density import Density
 from muhat.bayes.diagnostics import Diagnostics
 from muhat.bayes.expected import Outcomes, Running, expected_outcomes
-from muhat.bayes.integrate import Goal, Integral, integrate
+from muhat.bayes.integrate import Goal, MarginalIntegral, integrate
 from muhat.bayes.laplace import Laplace
 from muhat.bayes.marginal import LOG_ZERO
 from muhat.bayes.modes import rough_widths
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.core.parameters import Uniform
 from muhat.core.records import WORST_ERROR
 from muhat.core.result import UNEXPORTED, Result
@@ -41,7 +41,7 @@ class BayesianResult(Result):
         return f"prior {self.prior}{others}, {work}"
 
 
-def _ends_reached(problem: Problem, density: Density) -> tuple[str, ...]:
+def _ends_reached(problem: BayesProblem, density: Density) -> tuple[str, ...]:
     """Notes on where the posterior is cut off, other than at zero."""
     spread, notes = density.quantile(0.95) - density.quantile(0.05), []
     own = problem.model.parameters.flat[problem.index]
@@ -77,7 +77,7 @@ def _bounds_reached(laplace: Laplace, density: Density) -> tuple[str, ...]:
 
 
 def common_fields(
-    integral: Integral, seed: int | None, notes: tuple[str, ...] = (), *, edge: bool = True
+    integral: MarginalIntegral, seed: int | None, notes: tuple[str, ...] = (), *, edge: bool = True
 ) -> dict[str, Any]:
     problem, density = integral.laplace.problem, integral.curve().density
     notes += _ends_reached(problem, density) * edge + _bounds_reached(integral.laplace, density)
@@ -96,14 +96,14 @@ def common_fields(
 
 
 def observed_and_expected(
-    problem: Problem,
+    problem: BayesProblem,
     goal: Goal,
     purpose: str,
     signal: float | None,
     fitted_at: float | None,
     calculation: str | None,
     running: Running,
-) -> tuple[Integral, Outcomes | None, dict[str, Any]]:
+) -> tuple[MarginalIntegral, Outcomes | None, dict[str, Any]]:
     """The integral, the outcomes of pseudo-experiments if there is a `signal`, and their fields."""
     outcomes = None
     if signal is not None:

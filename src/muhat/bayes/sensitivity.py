@@ -12,7 +12,7 @@ from muhat.bayes.laplace import Laplace
 from muhat.bayes.limit import bayes_limit
 from muhat.bayes.marginal import Curve
 from muhat.bayes.prior_forms import PriorLike
-from muhat.bayes.problem import NamedPriors, Problem, pose
+from muhat.bayes.problem import BayesProblem, NamedPriors, pose
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_level
 from muhat.core.result import Result, Table, number, percent, with_error
@@ -65,7 +65,7 @@ def _limits_below(cl: float, cutoffs: Floats, curve: Curve) -> Floats:
     return np.append(0.0, curve.density.quantiles(cl * curve.density.cdf(cutoffs)))
 
 
-def _rough_limit(problem: Problem, cl: float) -> float:
+def _rough_limit(problem: BayesProblem, cl: float) -> float:
     laplace = Laplace(problem, far=NEAR_CUTOFF)
     if math.isinf(laplace.reach[1]) and not problem.prior.proper:
         return laplace.centre + 4 * laplace.scale

@@ -13,11 +13,11 @@ import numpy as np
 
 from muhat.bayes.diagnostics import Diagnostics
 from muhat.bayes.laplace import Laplace
-from muhat.bayes.marginal import LOG_ZERO, Cells, Curve, Marginal
+from muhat.bayes.marginal import LOG_ZERO, Curve, Marginal, PriorCells
 from muhat.bayes.marginalise import Marginalisation
 from muhat.bayes.modes import fit_with_modes
 from muhat.bayes.priors import Prior
-from muhat.bayes.problem import Problem
+from muhat.bayes.problem import BayesProblem
 from muhat.bayes.sampler import Sampler
 from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
@@ -35,7 +35,7 @@ _SHARPEST_BEND = 2.0  # in ln L′, from one of an umbrella's pieces to the next
 
 
 def sampler_for(
-    problem: Problem,
+    problem: BayesProblem,
     prior: Prior,
     start: Floats,
     generator: np.random.Generator,
@@ -100,7 +100,7 @@ def _umbrella(laplace: Laplace, start: float, end: float) -> Prior:
 
 
 def _log_masses(marginal: Marginal, overlap: Prior) -> Floats:
-    cells = Cells(marginal.nodes, overlap, 100)
+    cells = PriorCells(marginal.nodes, overlap, 100)
     return np.array([Curve(cells, logs).log_integral for logs in marginal.rows()])
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.optimize import brentq
 
-from muhat.classify.events import Events
-from muhat.classify.performance import Tails, candidate_cuts
+from muhat.classify.events import LabelledEvents
+from muhat.classify.performance import CutYields, candidate_cuts
 from muhat.core.arrays import Floats, Ints
 from muhat.core.errors import InferenceError
 
@@ -17,7 +17,7 @@ _WORTHWHILE = 0.01  # a smaller gain in the limit is mostly noise of the simulat
 
 def best_edges(
     scores: Floats,
-    events: Events,
+    events: LabelledEvents,
     limit_of: Callable[[Floats], float],
     *,
     min_events: float,
@@ -31,7 +31,7 @@ def best_edges(
     """
     cuts = candidate_cuts(scores, events.classes == 0, _CANDIDATES)
     low, high = np.indices((cuts.size + 1, cuts.size + 1))
-    s, b, variance, allowed = Tails(scores, events, cuts).between(low, high, min_events)
+    s, b, variance, allowed = CutYields(scores, events, cuts).between(low, high, min_events)
     allowed &= low < high
     if not allowed[0, -1]:
         raise InferenceError(

@@ -19,7 +19,7 @@ from muhat.model.building.histograms import require_unmasked
 MAX_CLASSES = 50
 
 
-class Events(NamedTuple):
+class LabelledEvents(NamedTuple):
     """`classes` index the classifier's, in which the signal is first."""
 
     x: Any
@@ -29,7 +29,7 @@ class Events(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     """Where a sample's parts are. `label`, `weight` and `event` are columns' names, or arrays."""
 
     variables: Sequence[str] | None
@@ -40,7 +40,7 @@ class Layout:
     decimal: str | None = None
 
 
-class Sample(NamedTuple):
+class EventSource(NamedTuple):
     x: Any
     variables: tuple[str, ...]
     labels: Any
@@ -52,7 +52,7 @@ def is_file(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def read_sample(source: Any, layout: Layout) -> Sample:
+def read_sample(source: Any, layout: ColumnLayout) -> EventSource:
     roles = {"label": layout.label, "weight": layout.weight, "event": layout.event}
     named = {role: name for role, name in roles.items() if isinstance(name, str)}
     if is_file(source) or isinstance(source, Mapping | pd.DataFrame):
@@ -81,10 +81,10 @@ def read_sample(source: Any, layout: Layout) -> Sample:
         if values is not None and np.shape(values) != (len(x),):
             raise InputError(f"There are {len(x)} events, and {np.size(values)} values of {role}.")
     weights = np.ones(len(x)) if roles["weight"] is None else numbers("weight", roles["weight"])
-    return Sample(x, variables, roles["label"], weights.astype(float), roles["event"])
+    return EventSource(x, variables, roles["label"], weights.astype(float), roles["event"])
 
 
-def _columns(source: Any, layout: Layout, named: dict[str, str]) -> dict[str, Any]:
+def _columns(source: Any, layout: ColumnLayout, named: dict[str, str]) -> dict[str, Any]:
     def choose(header: Sequence[str]) -> list[str]:
         special = [_spelled(name, header) for name in named.values()]
         if layout.variables is None:
@@ -166,7 +166,7 @@ def class_names(found: list[str], signal: Any) -> tuple[str, ...]:
     return (names.pop(class_named(signal, names)), *names)
 
 
-def folds_of(sample: Sample, folds: int, seed: int) -> Ints:
+def folds_of(sample: EventSource, folds: int, seed: int) -> Ints:
     """A random fold for each event, fixed by its identifier if it has one, or else by its row."""
     if sample.ids is None:
         keys = np.arange(len(sample.x), dtype=np.uint64)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muhat.classify.binning import best_edges
-from muhat.classify.events import Events, class_named, numbers, read_sample
-from muhat.classify.performance import MIN_EVENTS, Tails, histograms
+from muhat.classify.events import LabelledEvents, class_named, numbers, read_sample
+from muhat.classify.performance import MIN_EVENTS, CutYields, histograms
 from muhat.classify.records import Classifier
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
@@ -57,7 +57,7 @@ class ScoreModel(Result):
 
 class _Scored(NamedTuple):
     scores: Floats
-    events: Events
+    events: LabelledEvents
 
 
 def model_from_scores(
@@ -105,7 +105,7 @@ def model_from_scores(
     seen = None
     if data is not None:
         seen = np.bincount(_bins(classifier.score(data), lows), minlength=lows.size).astype(float)
-    tails = Tails(np.maximum(nominal.scores, lows[0]), nominal.events, lows)
+    tails = CutYields(np.maximum(nominal.scores, lows[0]), nominal.events, lows)
     s, b, variance, enough = tails.between(
         np.arange(lows.size), np.arange(lows.size) + 1, min_events
     )
@@ -201,7 +201,7 @@ def _built(
 ) -> Model:
     names, builder = classifier.classes, Builder(poi="mu")
 
-    def filled(scores: Floats, events: Events, power: int = 1) -> Floats:
+    def filled(scores: Floats, events: LabelledEvents, power: int = 1) -> Floats:
         bins = _bins(scores, lows)
         return histograms(bins, lows.size, events.classes, events.weights**power, len(names))
 

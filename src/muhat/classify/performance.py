@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from muhat.classify.estimators import staged_outputs
-from muhat.classify.events import Events
+from muhat.classify.events import LabelledEvents
 from muhat.classify.scoring import Scorer
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.exact.on_off import z_profile
@@ -68,10 +68,10 @@ def histograms(bins: Ints, count: int, classes: Ints, weights: Floats, kinds: in
     return sums.astype(float).reshape(kinds, count)
 
 
-class Tails:
+class CutYields:
     """Yields and variances of each class at or above each cut, and a last column of zeros."""
 
-    def __init__(self, scores: Floats, events: Events, cuts: Floats) -> None:
+    def __init__(self, scores: Floats, events: LabelledEvents, cuts: Floats) -> None:
         bins, counts = np.searchsorted(cuts, scores, side="right") - 1, np.bincount(events.classes)
         self.yields, self.variances = (
             histograms(bins, cuts.size + 1, events.classes, weights, counts.size)[:, ::-1].cumsum(
@@ -99,11 +99,11 @@ class Tails:
         return signal, background, variance, enough & (signal >= 0)
 
 
-def cut_curves(scores: Floats, events: Events) -> Cuts:
+def cut_curves(scores: Floats, events: LabelledEvents) -> Cuts:
     """The significance is NaN where too little simulated background passes."""
     cuts = candidate_cuts(scores, events.classes == 0, 200)
     ends = np.arange(cuts.size), np.full(cuts.size, -1)
-    s, b, variance, enough = Tails(scores, events, cuts).between(*ends, MIN_EVENTS)
+    s, b, variance, enough = CutYields(scores, events, cuts).between(*ends, MIN_EVENTS)
     z = np.full(cuts.size, np.nan)
     for i in np.flatnonzero(enough):
         z[i] = z_profile(s[i] + b[i], b[i] ** 2 / variance[i], b[i] / variance[i])
@@ -117,7 +117,9 @@ def best_cut(curves: Cuts) -> Cuts | None:
     return Cuts(*(column[np.nanargmax(curves.significance)] for column in vars(curves).values()))
 
 
-def ranking(scorer: Scorer, test: Events, random: np.random.Generator) -> tuple[Importance, ...]:
+def ranking(
+    scorer: Scorer, test: LabelledEvents, random: np.random.Generator
+) -> tuple[Importance, ...]:
     """The AUC that the first fold's model loses when one variable is shuffled among `test`."""
 
     def auc(scores: Floats) -> float:
@@ -132,7 +134,7 @@ def ranking(scorer: Scorer, test: Events, random: np.random.Generator) -> tuple[
     return tuple(sorted(found, key=lambda item: -item.auc_loss))
 
 
-def boosting_rounds(scorer: Scorer, train: Events, test: Events) -> Rounds | None:
+def boosting_rounds(scorer: Scorer, train: LabelledEvents, test: LabelledEvents) -> Rounds | None:
     """The first fold's AUC as trees are added: at each of the first 20 rounds, then every fifth."""
     rows = []
     stages = (staged_outputs(scorer.models[0], events.x) for events in (train, test))

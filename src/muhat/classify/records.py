@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from muhat.classify.events import Events
+from muhat.classify.events import LabelledEvents
 from muhat.classify.performance import Cuts, Importance, Rounds
 from muhat.classify.scoring import Scorer
 from muhat.classify.shapes import ShapeTest
@@ -38,7 +38,7 @@ class Classifier(Result):
     rounds: Rounds | None = None
     curves: Cuts
     scores: Floats = field(metadata=UNEXPORTED)
-    events: Events = field(metadata=UNEXPORTED)
+    events: LabelledEvents = field(metadata=UNEXPORTED)
     scorer: Scorer = field(metadata=UNEXPORTED)
     source: Any = field(metadata=UNEXPORTED)
 

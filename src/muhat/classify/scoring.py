@@ -9,9 +9,9 @@ import pandas as pd
 
 from muhat.classify.estimators import outputs
 from muhat.classify.events import (
-    Events,
-    Layout,
-    Sample,
+    ColumnLayout,
+    EventSource,
+    LabelledEvents,
     class_named,
     distinct,
     folds_of,
@@ -26,12 +26,12 @@ class Scorer:
     """`models[k]` never saw fold k. `scales` turn each class's weights into expected events."""
 
     models: tuple[Any, ...]
-    layout: Layout
+    layout: ColumnLayout
     classes: tuple[str, ...]
     scales: Floats
     shares: Floats  # each background's part of their total
     seed: int
-    simulated: Events
+    simulated: LabelledEvents
 
     def combined(self, found: Floats) -> Floats:
         """p_s / (p_s + Σ share·p_b), which rises with the likelihood ratio to all background."""
@@ -50,10 +50,10 @@ class Scorer:
         found[np.concatenate(list(rows.values()))] = np.concatenate(parts)
         return found
 
-    def scores(self, events: Events) -> Floats:
+    def scores(self, events: LabelledEvents) -> Floats:
         return self.combined(self.held_out(events.x, events.folds))
 
-    def events(self, sample: Sample) -> Events:
+    def events(self, sample: EventSource) -> LabelledEvents:
         """A sample with its folds and, if it has labels, its classes and scaled weights."""
         classes, weights = np.zeros(len(sample.x), dtype=np.int64), sample.weights
         if sample.labels is not None:
@@ -69,9 +69,9 @@ class Scorer:
             known = known[~known.index.duplicated(keep=False)]
             rows = known.index.get_indexer(_fingerprints(sample.x))
             folds[rows >= 0] = known.to_numpy()[rows[rows >= 0]]
-        return Events(sample.x, classes, weights, folds)
+        return LabelledEvents(sample.x, classes, weights, folds)
 
-    def unlabelled(self, source: Any, event: Any = None) -> Events:
+    def unlabelled(self, source: Any, event: Any = None) -> LabelledEvents:
         layout = dataclasses.replace(self.layout, label=None, weight=None, event=event)
         return self.events(read_sample(source, layout))
 

@@ -11,9 +11,9 @@ from scipy.special import ndtr
 from muhat.classify import performance
 from muhat.classify.estimators import estimator_for, trained, weight_argument
 from muhat.classify.events import (
-    Events,
-    Layout,
-    Sample,
+    ColumnLayout,
+    EventSource,
+    LabelledEvents,
     class_named,
     class_names,
     distinct,
@@ -65,7 +65,7 @@ def train_classifier(
     seed, given = chosen_seed(seed), isinstance(method, str) and method == "scores"
     estimator = None if given else estimator_for(method, settings or {}, seed)
     chosen = None if variables is None else listed(variables)
-    layout = Layout(chosen, label, weight, event, listed(ignore), decimal)
+    layout = ColumnLayout(chosen, label, weight, event, listed(ignore), decimal)
     sample = read_sample(events, layout)
     if given and (sample.x.shape[1:] != (1,) or settings):
         raise InputError("The method 'scores' takes one variable, and no settings.")
@@ -120,8 +120,8 @@ def compare_classifiers(
 
 
 def _labelled(
-    sample: Sample, signal: Any, yields: Mapping[Any, float], folds: int, seed: int
-) -> tuple[tuple[str, ...], Floats, Events]:
+    sample: EventSource, signal: Any, yields: Mapping[Any, float], folds: int, seed: int
+) -> tuple[tuple[str, ...], Floats, LabelledEvents]:
     """The classes' names, the factors that bring them to `yields`, and the scaled events."""
     if sample.labels is None:
         raise InputError("Training needs a label for each event.")
@@ -137,11 +137,11 @@ def _labelled(
         index = class_named(name, names)
         scales[index] = expected / totals[index]
     weights = sample.weights * scales[classes]
-    return names, scales, Events(sample.x, classes, weights, folds_of(sample, folds, seed))
+    return names, scales, LabelledEvents(sample.x, classes, weights, folds_of(sample, folds, seed))
 
 
 def _cross_fitted(
-    estimator: Any, events: Events, names: tuple[str, ...], folds: int
+    estimator: Any, events: LabelledEvents, names: tuple[str, ...], folds: int
 ) -> tuple[Any, ...]:
     models, usable = [], events.weights > 0
     for fold in range(folds):
@@ -158,16 +158,18 @@ def _cross_fitted(
     return tuple(models)
 
 
-def _some(events: Events, chosen: Flags, most: int, random: np.random.Generator) -> Events:
+def _some(
+    events: LabelledEvents, chosen: Flags, most: int, random: np.random.Generator
+) -> LabelledEvents:
     """A random `most` of the chosen events of each class, which keep the class's total weight."""
     rows = np.flatnonzero(chosen)
     kept = np.minimum(1, most / np.maximum(np.bincount(events.classes[rows]), 1))
     rows = rows[random.random(rows.size) < kept[events.classes[rows]]]
-    part = Events._make(column[rows] for column in events)
+    part = LabelledEvents._make(column[rows] for column in events)
     return part._replace(weights=part.weights / kept[part.classes])
 
 
-def _overtraining(scorer: Scorer, events: Events, auc: float) -> dict[str, Any]:
+def _overtraining(scorer: Scorer, events: LabelledEvents, auc: float) -> dict[str, Any]:
     """Whether the first model tells its training events from others, and by enough to matter."""
     scores, held_out = scorer.by_model(0, events.x), events.folds == 0
     if not held_out.any():
@@ -192,7 +194,7 @@ def _overtraining(scorer: Scorer, events: Events, auc: float) -> dict[str, Any]:
     }
 
 
-def _checks(scorer: Scorer, events: Events, outputs: Floats, auc: float) -> dict[str, Any]:
+def _checks(scorer: Scorer, events: LabelledEvents, outputs: Floats, auc: float) -> dict[str, Any]:
     """The first fold's overtraining test, ranking and rounds; and the confusion of classes."""
     random, kinds = generator_for(scorer.seed, "checks"), len(scorer.classes)
     found = _overtraining(scorer, _some(events, events.weights > 0, _CHECKED_EVENTS, random), auc)

@@ -28,7 +28,7 @@ Exports = Annotated[
 _Writer = Callable[[list["Result"]], object]
 
 
-class Outcome(NamedTuple):
+class CommandOutput(NamedTuple):
     """What a command returns where one result does not say it all."""
 
     results: list["Result"]
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
     failed: bool = False
 
 
-Shown: TypeAlias = "Result | Outcome"
+Shown: TypeAlias = "Result | CommandOutput"
 
 
 def compare(methods: Sequence[str], compute: Callable[..., "Result"]) -> Shown:
@@ -52,7 +52,7 @@ def compare(methods: Sequence[str], compute: Callable[..., "Result"]) -> Shown:
         except InferenceError as error:
             entries.append(partial(dict, method=method, error=str(error)))
             refusals.append(f"{method}: no result. {error}")
-    return Outcome(results, lambda: [entry() for entry in entries], refusals, bool(refusals))
+    return CommandOutput(results, lambda: [entry() for entry in entries], refusals, bool(refusals))
 
 
 def showing(as_json: Json = False, export: Exports = None) -> Callable[[Shown], None]:
@@ -67,7 +67,11 @@ def showing_and_plotting(
 
 
 def _show(returned: Shown, as_json: bool, writers: list[_Writer]) -> None:
-    outcome = returned if isinstance(returned, Outcome) else Outcome([returned], returned.to_dict)
+    outcome = (
+        returned
+        if isinstance(returned, CommandOutput)
+        else CommandOutput([returned], returned.to_dict)
+    )
     try:
         _print_outcome(outcome, as_json)
     finally:  # The files are still wanted if the reader of a pipe has left, as `head` does.
@@ -77,7 +81,7 @@ def _show(returned: Shown, as_json: bool, writers: list[_Writer]) -> None:
         raise typer.Exit(1)
 
 
-def _print_outcome(outcome: Outcome, as_json: bool) -> None:
+def _print_outcome(outcome: CommandOutput, as_json: bool) -> None:
     if as_json:
         typer.echo(json.dumps(outcome.fields(), indent=2, allow_nan=False))
         return

@@ -59,7 +59,7 @@ def _numbers_in(text: str) -> tuple[float, ...]:
     return float(centre), -float(down), float(up)
 
 
-class Moments(NamedTuple):
+class Cumulants(NamedTuple):
     """The mean, the variance and the third central moment, which all add in a sum."""
 
     mean: float
@@ -70,30 +70,30 @@ class Moments(NamedTuple):
 class _Bend(NamedTuple):
     """A shift a·θ + d·g(θ), with a = (plus + minus)/2, d = (plus − minus)/2 and θ ~ N(0, 1)."""
 
-    moments: Moments  # of g
+    moments: Cumulants  # of g
     coupling: float  # cov(θ², g)
 
 
 _HALF_NORMAL = math.sqrt(2 / math.pi)
 _BENDS = {
     "linear": _Bend(
-        Moments(_HALF_NORMAL, 1 - 2 / math.pi, _HALF_NORMAL * (4 / math.pi - 1)), _HALF_NORMAL
+        Cumulants(_HALF_NORMAL, 1 - 2 / math.pi, _HALF_NORMAL * (4 / math.pi - 1)), _HALF_NORMAL
     ),  # g = |θ|
-    "quadratic": _Bend(Moments(1, 2, 8), 2),  # g = θ²
+    "quadratic": _Bend(Cumulants(1, 2, 8), 2),  # g = θ²
 }
 
 
-def moments(value: Asymmetric, scheme: str) -> Moments:
+def moments(value: Asymmetric, scheme: str) -> Cumulants:
     g, coupling = _BENDS[scheme]
     a, d = (value.plus + value.minus) / 2, (value.plus - value.minus) / 2
-    return Moments(
+    return Cumulants(
         mean=value.centre + d * g.mean,
         variance=a**2 + d**2 * g.variance,
         third=3 * coupling * a**2 * d + d**3 * g.third,
     )
 
 
-def with_moments(target: Moments, scheme: str) -> Asymmetric:
+def with_moments(target: Cumulants, scheme: str) -> Asymmetric:
     """The least asymmetric errors that have these moments.
 
     At fixed variance the third moment is a cubic in d, solved here on its rising branch.
@@ -130,7 +130,7 @@ def add_asymmetric(terms: Sequence[Written], *, scheme: str = "linear") -> Combi
     """The sum of independent quantities, by adding their first three moments."""
     require_choice("scheme", scheme, _BENDS)
     total = np.sum([moments(term, scheme) for term in _parse_several(terms)], axis=0)
-    return Combination(method=scheme, **with_moments(Moments(*total.tolist()), scheme)._asdict())
+    return Combination(method=scheme, **with_moments(Cumulants(*total.tolist()), scheme)._asdict())
 
 
 def _linear_variance(shift: Floats, minus: Floats, plus: Floats) -> Floats:

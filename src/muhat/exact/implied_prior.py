@@ -11,7 +11,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError, require_choice
 from muhat.core.parameters import Gaussian, Parameter
 from muhat.core.result import Result, Table, number
-from muhat.exact.barlow import Asymmetric, Moments, Written, parse
+from muhat.exact.barlow import Asymmetric, Cumulants, Written, parse
 from muhat.model.description import SCHEMES, Channel, Description, NormSys, Sample, Scheme
 from muhat.model.model import Model
 
@@ -102,8 +102,8 @@ def _require_yield(value: Asymmetric, scheme: Scheme) -> None:
         )
 
 
-def _moments(yields: Floats) -> Moments:
+def _moments(yields: Floats) -> Cumulants:
     weights = np.exp(-(_THETA**2) / 2) / math.sqrt(math.tau)
     mean = float(simpson(weights * yields, x=_THETA))
     variance, third = (float(simpson(weights * (yields - mean) ** k, x=_THETA)) for k in (2, 3))
-    return Moments(mean, variance, third)
+    return Cumulants(mean, variance, third)

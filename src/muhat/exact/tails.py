@@ -22,7 +22,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
 _NEGLIGIBLE = 45.0  # in the logarithm, below the peak
 
 
-class Tails(NamedTuple):
+class PoissonTails(NamedTuple):
     """ln P(N < n) and ln P(N ≥ n)."""
 
     log_fewer: float
@@ -36,10 +36,10 @@ class Tails(NamedTuple):
         return -log_p_to_z(self.log_fewer)
 
 
-_CERTAIN = Tails(-math.inf, 0.0)
+_CERTAIN = PoissonTails(-math.inf, 0.0)
 
 
-def poisson_tails(count: float, mean: float) -> Tails:
+def poisson_tails(count: float, mean: float) -> PoissonTails:
     """P(N ≥ n | m) = ∫₀ᵐ Gamma(t; n) dt."""
     if count == 0:
         return _CERTAIN
@@ -48,7 +48,7 @@ def poisson_tails(count: float, mean: float) -> Tails:
     return _normalised(fewer, _log_integral(density, 0, mean))
 
 
-def gamma_poisson_tails(count: float, shape: float, rate: float) -> Tails:
+def gamma_poisson_tails(count: float, shape: float, rate: float) -> PoissonTails:
     """The mean is Gamma(shape, rate): P(N ≥ n) = I_x(n, shape), with x = 1/(1 + rate)."""
     if count == 0:
         return _CERTAIN
@@ -67,7 +67,7 @@ def gamma_poisson_tails(count: float, shape: float, rate: float) -> Tails:
     return _normalised(fewer, _log_integral(density, min(cut, peak) - 60, min(cut, peak), cut))
 
 
-def gaussian_poisson_tails(count: float, mean: float, width: float) -> Tails:
+def gaussian_poisson_tails(count: float, mean: float, width: float) -> PoissonTails:
     """The mean m is Gaussian, cut at zero: P(N ≥ n) = ∫ Gamma(t; n) P(m > t) dt."""
     if count == 0:
         return _CERTAIN
@@ -95,9 +95,9 @@ def _far_above(mean: float) -> float:
     return mean + 50 * math.sqrt(mean) + 50
 
 
-def _normalised(fewer: float, at_least: float) -> Tails:
+def _normalised(fewer: float, at_least: float) -> PoissonTails:
     odds = at_least - fewer
-    return Tails(-float(np.logaddexp(0, odds)), -float(np.logaddexp(0, -odds)))
+    return PoissonTails(-float(np.logaddexp(0, odds)), -float(np.logaddexp(0, -odds)))
 
 
 def _log_integral(log_density: LogDensity, *edges: float) -> float:

@@ -9,7 +9,7 @@ from muhat.core.errors import InputError, located, require_choice
 from muhat.core.files import PathLike, read_text
 from muhat.formats.root_contents import contents_of
 from muhat.formats.root_files import RootFiles
-from muhat.formats.schema import Record
+from muhat.formats.schema import Schema
 from muhat.formats.yaml_schema import (
     BinnedFile,
     ChannelEntry,
@@ -43,7 +43,7 @@ def read(path: PathLike, *, mass: float | None = None, literal: bool = False) ->
     return _KINDS[kind](document, Path(path).parent, mass)
 
 
-def _given(entry: Record, **converted: Any) -> dict[str, Any]:
+def _given(entry: Schema, **converted: Any) -> dict[str, Any]:
     """The entry's keys, leaving the defaults to the builder."""
     return {key: value for key, value in vars(entry).items() if value is not None} | converted
 

@@ -19,8 +19,8 @@ from muhat.core.errors import InputError
 from muhat.core.files import PathLike, write_text
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.core.result import Result, Table, plain
-from muhat.formats.schema import Items, Record, first_problem
-from muhat.model.building.axes import Axis
+from muhat.formats.schema import Items, Schema, first_problem
+from muhat.model.building.axes import HistogramAxis
 from muhat.model.conventions import without_scan_range
 from muhat.model.description import (
     BarlowBeeston,
@@ -43,25 +43,25 @@ _KINDS = {constraint: kind for kind, constraint in _CONSTRAINTS.items()}
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
-class _Gaussian(Record):
+class _Gaussian(Schema):
     kind: Literal["gaussian"]
     observed: float
     sigma: float
     sigma_above: float | None = None
 
 
-class _Poisson(Record):
+class _Poisson(Schema):
     kind: Literal["poisson"]
     observed: float
     rate: float
     prior_power: _Finite = 0.0
 
 
-class _Uniform(Record):
+class _Uniform(Schema):
     kind: Literal["uniform"]
 
 
-class _Parameter(Record):
+class _Parameter(Schema):
     start: float
     lower: float = -math.inf
     upper: float = math.inf
@@ -78,14 +78,14 @@ _Definition = Annotated[
 ]
 
 
-class _Rate(Record):
+class _Rate(Schema):
     parameter: str
     down: float
     up: float
     scheme: Scheme
 
 
-class _Shape(Record):
+class _Shape(Schema):
     parameter: str
     down: Items[float]
     up: Items[float]
@@ -94,19 +94,19 @@ class _Shape(Record):
     smooth: float = 1.0
 
 
-class _BinFactor(Record):
+class _BinFactor(Schema):
     parameter: str
     bins: tuple[int, ...] | None = None
     first: int = 0
 
 
-class _Pool(Record):
+class _Pool(Schema):
     parameter: str
     bin: int
     samples: tuple[str, ...]
 
 
-class _Sample(Record):
+class _Sample(Schema):
     name: str
     nominal: Items[float]
     factors: tuple[str, ...] = ()
@@ -122,7 +122,7 @@ class _Sample(Record):
     bin_formulas: tuple[str, ...] = ()  # since version 2
 
 
-class _Axis(Record):
+class _Axis(Schema):
     size: int
     name: str = ""
     edges: Items[float] | None = None
@@ -131,7 +131,7 @@ class _Axis(Record):
     shuffled: bool = False
 
 
-class _Channel(Record):
+class _Channel(Schema):
     name: str
     observed: Items[float]
     samples: tuple[_Sample, ...]
@@ -141,12 +141,12 @@ class _Channel(Record):
     axes: tuple[_Axis, ...] | None = None  # since version 2
 
 
-class _Correlation(Record):
+class _Correlation(Schema):
     parameters: tuple[str, ...]
     matrix: Items[Items[float]]
 
 
-class _File(Record):
+class _File(Schema):
     muhat_format: int
     kind: Literal["binned"] = "binned"  # only in version 1
     channels: tuple[_Channel, ...]
@@ -240,7 +240,7 @@ def describe_saved(document: Mapping[str, Any]) -> Description:
     return without_scan_range(description) if file.muhat_format == 1 else description
 
 
-def _fields(record: Record, **converted: Any) -> dict[str, Any]:
+def _fields(record: Schema, **converted: Any) -> dict[str, Any]:
     """The record's fields, with its lists of numbers as arrays."""
     return {
         name: np.array(value, dtype=float) if isinstance(value, list) else value
@@ -267,7 +267,7 @@ def _sample(record: _Sample) -> Sample:
 
 def _channel(record: _Channel) -> Channel:
     pools = tuple(BarlowBeeston(**_fields(pool)) for pool in record.pools)
-    axes = tuple(Axis(**_fields(axis)) for axis in record.axes or ()) or None
+    axes = tuple(HistogramAxis(**_fields(axis)) for axis in record.axes or ()) or None
     samples = tuple(map(_sample, record.samples))
     return Channel(**_fields(record, samples=samples, pools=pools, axes=axes))
 

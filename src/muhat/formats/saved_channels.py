@@ -8,7 +8,7 @@ from pydantic import Discriminator, Field, TypeAdapter, ValidationError
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice
-from muhat.formats.schema import Items, Record, first_problem
+from muhat.formats.schema import Items, Schema, first_problem
 from muhat.kernels.losses import LOSSES
 from muhat.model.building.arrays import finite_numbers, named_columns
 from muhat.model.description import OtherChannel
@@ -21,19 +21,19 @@ from muhat.model.parametric.unbinned import as_pieces
 _Numbers = Items[Annotated[float, Field(allow_inf_nan=False)]]
 
 
-class _Observable(Record):
+class _Observable(Schema):
     name: str
     pieces: tuple[tuple[float, float], ...]
     edges: _Numbers | None = None
 
 
-class _WeightErrors(Record):
+class _WeightErrors(Schema):
     moves: Items[_Numbers]
     slopes: Items[_Numbers]
     covariance: Items[_Numbers]
 
 
-class _Parametric(Record):
+class _Parametric(Schema):
     kind: Literal["parametric"]
     name: str
     observables: Annotated[tuple[_Observable, ...], Field(min_length=1)]
@@ -44,7 +44,7 @@ class _Parametric(Record):
     weight_errors: _WeightErrors | None = None
 
 
-class _Points(Record):
+class _Points(Schema):
     kind: Literal["least-squares"]
     name: str
     function: str
@@ -55,7 +55,7 @@ class _Points(Record):
     loss: str
 
 
-class _Custom(Record):
+class _Custom(Schema):
     kind: Literal["custom"]
     name: str
     nll: str

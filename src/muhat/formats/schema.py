@@ -14,7 +14,7 @@ Route = Sequence[str | int]
 Items = Annotated[list[Item], Field(fail_fast=True)]
 
 
-class Record(BaseModel):
+class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator
 from muhat.core.errors import InputError, located
 from muhat.core.files import read_text
 from muhat.core.formula import names_reached
-from muhat.formats.schema import Items, Record, Route
+from muhat.formats.schema import Items, Route, Schema
 from muhat.formats.table_columns import require_rows
 from muhat.formats.tables import read_table
 from muhat.formats.yaml_schema import (
@@ -39,7 +39,7 @@ Column = Items[Number] | Number | str
 Range = tuple[Bound, Bound] | Items[tuple[Bound, Bound]]
 
 
-class CovarianceEntry(Record):
+class CovarianceEntry(Schema):
     names: Several[str]
     covariance: Matrix
 
@@ -48,7 +48,7 @@ def _as_parameter(entry: Any) -> Any:
     return {"start": entry} if isinstance(entry, str) else entry
 
 
-class FunctionFile(Record):
+class FunctionFile(Schema):
     version: Literal["1"] = "1"
     kind: str
     poi: Several[str] | None = None
@@ -66,7 +66,7 @@ class DensityFile(FunctionFile):
     mass: Number | None = None
 
 
-class SWeightsEntry(Record):
+class SWeightsEntry(Schema):
     sweights: str  # the model whose fit gives them
     component: str
     channel: str | None = None

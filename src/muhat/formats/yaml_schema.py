@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from muhat.core.errors import InputError
-from muhat.formats.schema import Item, Items, Record
+from muhat.formats.schema import Item, Items, Schema
 from muhat.model.description import Scheme
 
 
@@ -53,7 +53,7 @@ Bound = Annotated[float | None, BeforeValidator(_as_bound)]
 Matrix = Items[Items[Number]]
 
 
-class TemplateEntry(Record):
+class TemplateEntry(Schema):
     """One of: `values` (with `errors`), a `histogram` as FILE:NAME, or `masses`."""
 
     values: Several[Number] | None = None
@@ -66,14 +66,14 @@ class TemplateEntry(Record):
 Source = Annotated[TemplateEntry, BeforeValidator(_as_template)]
 
 
-class ChannelEntry(Record):
+class ChannelEntry(Schema):
     observed: Source
     samples: dict[str, Source]
     edges: Items[Bound] | None = None
     statistics: Option[str] | None = None
 
 
-class Selection(Record):
+class Selection(Schema):
     samples: Several[str]
     channels: Several[str] = ["*"]
 
@@ -112,7 +112,7 @@ class BinByBinEntry(Selection):
     constraint: Option[str] | None = None
 
 
-class ParameterEntry(Record):
+class ParameterEntry(Schema):
     start: Number | None = None
     bounds: tuple[Bound, Bound] | None = None
     fixed: bool | None = None
@@ -120,7 +120,7 @@ class ParameterEntry(Record):
     constraint: Option[str] | None = None
 
 
-class CorrelationEntry(Record):
+class CorrelationEntry(Schema):
     names: Several[str]
     covariance: Matrix | None = None
     correlation: Matrix | None = None
@@ -131,7 +131,7 @@ Section = Annotated[Items[Item], BeforeValidator(lambda entry: _as_list(entry or
 Named = Annotated[dict[str, Item], BeforeValidator(lambda entry: entry or {})]
 
 
-class BinnedFile(Record):
+class BinnedFile(Schema):
     version: Literal["1"] = "1"
     kind: str = "binned"
     poi: Several[str] = ["mu"]
@@ -148,7 +148,7 @@ class BinnedFile(Record):
     groups: Named[Several[str]] = {}
 
 
-class JointFile(Record):
+class JointFile(Schema):
     """`models` names a file for each label. The rest are the options of `combine`."""
 
     version: Literal["1"] = "1"

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from muhat.formats.root_contents import contents_of
 from muhat.formats.root_files import RootFiles
-from muhat.formats.schema import Items, Record
+from muhat.formats.schema import Items, Schema
 from muhat.formats.yaml_schema import Matrix, Number, Several, at_mass
 from muhat.model.parametric.shapes import Shape
 
@@ -26,7 +26,7 @@ def _as_shape(entry: Any) -> Any:
     return {"shape": "formula", "formula": entry} if isinstance(entry, str) else entry
 
 
-class DensityEntry(Record):
+class DensityEntry(Schema):
     shape: str
     name: str | None = None
     observable: Several[str] | None = None

@@ -11,9 +11,9 @@ import yaml
 from pydantic import ValidationError
 
 from muhat.core.errors import InputError
-from muhat.formats.schema import Record, Route, first_problem
+from muhat.formats.schema import Route, Schema, first_problem
 
-Schema = TypeVar("Schema", bound=Record)
+Parsed = TypeVar("Parsed", bound=Schema)
 
 MAX_NESTING = 30
 MAX_VALUES = 5_000_000
@@ -52,7 +52,7 @@ class YamlDocument:
                         node, mark = value, key.start_mark
         return f"line {mark.line + 1}"
 
-    def validated(self, schema: type[Schema]) -> Schema:
+    def validated(self, schema: type[Parsed]) -> Parsed:
         try:
             return schema.model_validate(self.content)
         except ValidationError as error:

@@ -47,7 +47,7 @@ class Peak(NamedTuple):
     step: float  # between the positions to try, in widths
 
 
-class Prediction(NamedTuple):
+class ChannelLayout(NamedTuple):
     """The layout of a channel's yields."""
 
     name: str
@@ -170,7 +170,7 @@ class CompiledChannel(ABC):
 
         return Cells(np.zeros(size, dtype=bool), self.asimov, placed, draw)
 
-    def prediction(self) -> Prediction | None:
+    def prediction(self) -> ChannelLayout | None:
         """None if it predicts no yields."""
         return None
 

@@ -10,7 +10,7 @@ from muhat.core.errors import InputError, located
 from muhat.core.formula import quoted
 from muhat.core.parameters import Gaussian, Parameter, components
 from muhat.model.building.options import DEFAULT_CHANNEL
-from muhat.model.description import Correlation, Description, OtherChannel
+from muhat.model.description import Correlation, Description
 from muhat.model.editing import renamed
 from muhat.model.model import Model
 from muhat.model.sharing import Definition, share
@@ -44,10 +44,8 @@ def combine(
     parts = {label: model.description for label, model in models.items()}
     if poi is None and not separate_pois:
         _require_common_poi(list(parts.values()))
-    others = [
-        id(channel) for part in parts.values() for channel in map(_identity, part.other_channels)
-    ]
-    if len(set(others)) < len(others):
+    data = [id(channel.identity) for part in parts.values() for channel in part.other_channels]
+    if len(set(data)) < len(data):
         raise InputError("The data of one of the models are already in the combination.")
     taken = Counter(channel.name for part in parts.values() for channel in part.all_channels)
     for label, part in parts.items():
@@ -65,15 +63,6 @@ def combine(
             "give each model a label; if the same, mask the channel in all but one."
         )
     return Model(_joined(_with_own_functions(_in_common_units(_with_own_statistics(parts)))))
-
-
-def _identity(channel: OtherChannel) -> object:
-    """What stays the same object when a channel is renamed or respelled."""
-    return next(
-        getattr(channel, field)
-        for field in ("events", "points", "columns")
-        if hasattr(channel, field)
-    )
 
 
 def _labelled(

@@ -9,7 +9,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.fits import Bins, Cells
 from muhat.core.formula import quoted
-from muhat.model.channel import Prediction
+from muhat.model.channel import ChannelLayout
 from muhat.model.templates.channels import LEAST_COUNT
 
 if TYPE_CHECKING:
@@ -85,9 +85,9 @@ def bins_of(model: "Model") -> Bins | None:
     return Bins(np.concatenate(entries), names, np.cumsum([0, *sizes]).tolist())
 
 
-def predictions_of(model: "Model") -> tuple[Prediction, ...]:
+def predictions_of(model: "Model") -> tuple[ChannelLayout, ...]:
     templates = [
-        Prediction(
+        ChannelLayout(
             channel.name,
             channel.edges,
             channel.observed,

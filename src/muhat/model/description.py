@@ -16,7 +16,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.parameters import Definitions, Parameters
-from muhat.model.building.axes import Axis
+from muhat.model.building.axes import HistogramAxis
 
 if TYPE_CHECKING:
     from muhat.model.channel import CompiledChannel
@@ -112,7 +112,7 @@ class Channel:
     pools: tuple[BarlowBeeston, ...] = ()
     floor: float | None = None  # each bin's total is raised to at least this
     edges: Floats | None = None
-    axes: tuple[Axis, ...] | None = None  # if there are several, or they have labels
+    axes: tuple[HistogramAxis, ...] | None = None  # if there are several, or they have labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +120,11 @@ class OtherChannel(ABC):
     """Events, bins or points whose −ln L is a function of some formulas of the parameters."""
 
     name: str
+
+    @property
+    @abstractmethod
+    def identity(self) -> object:
+        """Its data, which stay the same object when it is renamed or respelled."""
 
     @abstractmethod
     def inputs(self) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from muhat.kernels.minimiser.metric import Metric
 from muhat.kernels.minimiser.search import evaluate_each, linearise_at
 from muhat.model import datasets, descent
 from muhat.model.assembly import Assembly
-from muhat.model.channel import CompiledChannel, Prediction, owned
+from muhat.model.channel import ChannelLayout, CompiledChannel, owned
 from muhat.model.constraints import poisson_constant
 from muhat.model.description import Description
 from muhat.model.validate import validate
@@ -276,7 +276,7 @@ class Model:
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     @cached_property
-    def predictions(self) -> tuple[Prediction, ...]:
+    def predictions(self) -> tuple[ChannelLayout, ...]:
         """The channels that have yields, with their samples."""
         return datasets.predictions_of(self)
 

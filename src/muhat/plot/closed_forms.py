@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from muhat.core.result import percent
 from muhat.plot.drawing import draws
-from muhat.plot.rows import Outcome, Range, draw_bars, draw_outcomes, draw_ranges
+from muhat.plot.rows import BandRow, Range, draw_bars, draw_outcomes, draw_ranges
 from muhat.plot.style import COLOURS, legend, panels, resize
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def belts(results: Sequence["Belt"], ax: Axes) -> None:
 
 @draws("PoissonLimit", kind="summary", overlays=True)
 def poisson_limits(results: Sequence["PoissonLimit"], ax: Axes) -> None:
-    rows = [Outcome(limit.method, limit.observed, limit.expected) for limit in results]
+    rows = [BandRow(limit.method, limit.observed, limit.expected) for limit in results]
     draw_outcomes(ax, rows, f"{percent(results[0].cl)} CL upper limit on the signal")
 
 

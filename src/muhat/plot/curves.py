@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from muhat.fitting.fit import Fit
     from muhat.fitting.nested import Comparison
     from muhat.model.parametric.data import ParametricChannel, Pieces
-    from muhat.studies.components import Density, Integral
+    from muhat.studies.components import ComponentDensity, Integral
     from muhat.studies.sweights import SWeights
 
 MAX_BINS = 2000
@@ -216,8 +216,8 @@ def error_band(band: "Band", ax: Axes) -> None:
     legend(ax)
 
 
-@draws("Density", kind="curves")
-def component_curves(result: "Density", ax: Axes) -> None:
+@draws("ComponentDensity", kind="curves")
+def component_curves(result: "ComponentDensity", ax: Axes) -> None:
     name, x = next(iter(result.at.items()))
     if len(result.at) > 1:
         name, x = "Point", np.arange(len(x), dtype=float)
@@ -239,8 +239,10 @@ def component_curves(result: "Density", ax: Axes) -> None:
     legend(ax)
 
 
-@draws("Density", kind="data")
-def projection(result: "Density", ax: Axes, *, bins: int | None = None, log: bool = False) -> None:
+@draws("ComponentDensity", kind="data")
+def projection(
+    result: "ComponentDensity", ax: Axes, *, bins: int | None = None, log: bool = False
+) -> None:
     """Over the events within the range, in the first observable."""
     draw_events(ax, result.fit, result.channel, next(iter(result.at)), result.range, bins, log)
 

@@ -12,7 +12,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
 from muhat.core.result import number
 from muhat.plot.drawing import draws
-from muhat.plot.rows import Outcome, Range, draw_bars, draw_outcomes, draw_ranges, require_top
+from muhat.plot.rows import BandRow, Range, draw_bars, draw_outcomes, draw_ranges, require_top
 from muhat.plot.style import BLUE, RED, guide, legend, measurement, symbol
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def tested_distributions(test: "HypothesisTest", ax: Axes) -> None:
 def tests(results: Sequence["HypothesisTest"], ax: Axes) -> None:
     first = results[0]
     rows = [
-        Outcome(r.method, r.p_value if r.cls is None else r.cls, r.expected, r.mc_error)
+        BandRow(r.method, r.p_value if r.cls is None else r.cls, r.expected, r.mc_error)
         for r in results
     ]
     name = "p-value" if first.cls is None else "CLs"

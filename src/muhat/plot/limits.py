@@ -10,7 +10,7 @@ from muhat.core.arrays import Floats
 from muhat.core.records import BAND
 from muhat.core.result import percent
 from muhat.plot.drawing import draws
-from muhat.plot.rows import Outcome, draw_outcomes
+from muhat.plot.rows import BandRow, draw_outcomes
 from muhat.plot.style import (
     RED,
     expected_band,
@@ -84,6 +84,6 @@ def limits(results: Sequence["Limit"], ax: Axes) -> None:
     first, rows = results[0], []
     for limit in results:
         name = limit.method + ("" if limit.cl == first.cl else f", {percent(limit.cl)}")
-        rows.append(Outcome(name, limit.observed, limit.expected, limit.mc_error))
+        rows.append(BandRow(name, limit.observed, limit.expected, limit.mc_error))
     title = limit_title(first.cl, (limit.method for limit in results))
     draw_outcomes(ax, rows, f"{title} on {symbol(first.poi)}")

@@ -13,7 +13,7 @@ from muhat.plot.distributions import draw_histogram, mark_observed
 from muhat.plot.drawing import draws
 from muhat.plot.likelihoods import finish_rises
 from muhat.plot.parameters import draw_pulls
-from muhat.plot.rows import Outcome, draw_outcomes
+from muhat.plot.rows import BandRow, draw_outcomes
 from muhat.plot.stacks import Stack, draw_stacks
 from muhat.plot.style import BLUE, RED, as_typed, legend, measurement, panels, resize, symbol
 
@@ -161,7 +161,7 @@ def prior_sensitivity(result: "PriorSensitivity", ax: Axes) -> None:
     priors, cutoffs = panels(ax, 1, 2)
     label = f"{percent(result.cl)} upper limit on {symbol(result.poi, 24)}"
     rows = [
-        Outcome(row.prior + " (no result)" * (row.limit is None), row.limit, None, row.mc_error)
+        BandRow(row.prior + " (no result)" * (row.limit is None), row.limit, None, row.mc_error)
         for row in result.limits
     ]
     draw_outcomes(priors, rows, label)

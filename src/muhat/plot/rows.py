@@ -27,7 +27,7 @@ class Range(NamedTuple):
     estimate: float | None = None
 
 
-class Outcome(NamedTuple):
+class BandRow(NamedTuple):
     """An observed number and the band that was expected. Either may be missing."""
 
     name: str
@@ -74,7 +74,7 @@ def draw_ranges(ax: Axes, ranges: Sequence[Range], label: str) -> None:
     ax.set_xlabel(label)
 
 
-def draw_outcomes(ax: Axes, outcomes: Sequence[Outcome], label: str) -> None:
+def draw_outcomes(ax: Axes, outcomes: Sequence[BandRow], label: str) -> None:
     """Each observed value over its green and yellow band. An infinite band runs off the axes."""
     rows = np.array([(o.observed, *(o.expected or (np.nan,) * 5)) for o in outcomes], dtype=float)
     edge = 1.12 * (rows[np.isfinite(rows)].max(initial=0) or 1.0)

@@ -14,7 +14,7 @@ from muhat.plot.distributions import draw_toys, mark_observed
 from muhat.plot.drawing import draws
 from muhat.plot.likelihoods import draw_outline
 from muhat.plot.posteriors import draw_density
-from muhat.plot.rows import Outcome, draw_outcomes, require_top
+from muhat.plot.rows import BandRow, draw_outcomes, require_top
 from muhat.plot.style import (
     COLOURS,
     GREEN_BAND,
@@ -189,7 +189,7 @@ def _draw_lines(ax: Axes, x: Floats, tables: dict[str, Floats]) -> None:
 def _list(scan: "Scan", ax: Axes, tables: dict[str, Floats], label: str) -> None:
     """A row for each point of a scan that is not along one axis."""
     rows = [
-        Outcome(
+        BandRow(
             point.name + f" ({method})" * (len(tables) > 1),
             table[index, 0],
             tuple(table[index, 1:]) if np.isfinite(table[index, 1:]).any() else None,

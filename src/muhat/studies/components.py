@@ -20,7 +20,7 @@ _POINTS, _MOST_SHOWN = 101, 201
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Density(Result):
+class ComponentDensity(Result):
     """Events per unit of the observables of `at`. `errors` is by component, and has a "total"."""
 
     channel: str
@@ -142,7 +142,7 @@ def window_of(channel: ParametricChannel, given: Any) -> dict[str, Pieces]:
 
 def density(
     source: Fit | Model, at: Any = None, *, range: Any = None, channel: str | None = None
-) -> Density:
+) -> ComponentDensity:
     """The fitted events per unit, by component. A model is fitted first.
 
     at: points by observable, such as {"t": [0.5, 1.0]}; or an array, if there is one observable;
@@ -167,7 +167,7 @@ def density(
     values, errors, total = _with_errors(
         best, found.name, lambda d: d.projected(points, window=window)
     )
-    return Density(
+    return ComponentDensity(
         method="linear-propagation", channel=found.name, at=points, components=values, total=total,
         errors=errors, range=window, fit=best, warnings=best.warnings,
     )  # fmt: skip

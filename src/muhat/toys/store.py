@@ -59,7 +59,8 @@ def origin_of(model: "Model", seed: int) -> Origin:
         digest.update(b"floored")
     widths = np.nan_to_num(parameters.widths, nan=0.1)
     points = parameters.start + widths * generator.uniform(-0.5, 1, (_PROBES, len(parameters)))
-    scan_ends = parameters.file_ranges[1].tolist()
+    # Stores of format 2 kept to the range of a scan only in models of templates alone.
+    scan_ends = parameters.upper if model.others else parameters.file_ranges[1]
     points = np.clip(points, parameters.lower, np.minimum(parameters.upper, scan_ends))
     points[0] = parameters.start
     values, gradients = model.evaluate_each(points, model.data[None])

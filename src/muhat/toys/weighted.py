@@ -94,7 +94,7 @@ class Distribution:
         return [np.histogram(inside, edges, weights=row)[0] for row in self.weights]
 
 
-class Tally:
+class WeightHistogram:
     """The summed weights of any number of toys, in narrow bins of the statistic.
 
     The `first` toys place the bins: each starts at one of their values, and holds its ties. So
@@ -183,7 +183,7 @@ class WeightedToys:
         self._runner, self._streams, self.thresholds = runner, streams, thresholds
         self.size, self.count, self._keep = size or streams[0].job.size, 0, keep
         self.rows: list[Floats] = []
-        self._tallies: list[Tally] = []
+        self._tallies: list[WeightHistogram] = []
         self._drawn, self._failures = np.zeros((2, len(streams)), dtype=int)
         self.extend(count)
 
@@ -251,13 +251,13 @@ class WeightedToys:
                 for i, column in enumerate(streams[source].columns)
             ]
 
-    def _new_tallies(self, first: list[_Toys]) -> list[Tally]:
+    def _new_tallies(self, first: list[_Toys]) -> list[WeightHistogram]:
         tallies = []
         for column, threshold in enumerate(self.thresholds):
             here = [toys for toys in first if toys.column == column]
             values = np.concatenate([toys.values for toys in here])
             weights = np.hstack([toys.weights for toys in here])
-            tallies.append(Tally(Distribution(values, weights[None]), threshold))
+            tallies.append(WeightHistogram(Distribution(values, weights[None]), threshold))
         return tallies
 
     def _check_failures(self) -> None:
@@ -285,7 +285,7 @@ def tail_of(values: Floats, threshold: float, weights: Floats | None = None) -> 
     require_few_failures(int(np.isnan(values).sum()), len(values))
     items = np.column_stack([values, np.ones(len(values)) if weights is None else weights])
     _, values, weights, numbers = _fitted(0, items, 0, 1.0)
-    tally = Tally(Distribution(values[:1], np.ones((1, 1, 1))), threshold)
+    tally = WeightHistogram(Distribution(values[:1], np.ones((1, 1, 1))), threshold)
     tally.add(values, weights, numbers)
     return _tail(tally.distribution(1 / len(items)), threshold, len(values))
 

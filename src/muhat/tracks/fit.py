@@ -10,7 +10,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError, InputError
 from muhat.tracks.constants import PION_MASS
 from muhat.tracks.detector import Detector, require_size, spread
-from muhat.tracks.kernels.kalman import Fits, Scratch, Setup, fit_each
+from muhat.tracks.kernels.kalman import Scratch, TrackArrays, TrackModel, fit_each
 from muhat.tracks.records import Tracks
 
 
@@ -43,7 +43,7 @@ def fit_tracks(
     if not (outlier_chi2 > 0 and isinstance(max_outliers, Integral) and max_outliers >= 0):
         raise InputError("outlier_chi2 must be above 0, and max_outliers a whole number from 0.")
     start, prior_log_determinant = _start(prior, detector.dimension)
-    setup = Setup(
+    setup = TrackModel(
         detector.z, detector.material, detector.kink, detector.bending,
         mass=float(spread("mass", mass, ())),
         prior=start,
@@ -67,7 +67,9 @@ def fit_tracks(
         total = fits.chi2 + fits.log_determinant + prior_log_determinant + terms.sum(axis=1)
         extras["log_likelihood"] = -total / 2
     warnings = _warnings(fits, setup.needed) + _scattering_warnings(hits, detector, momentum)
-    arrays = {name: getattr(fits, name) for name in Fits._fields if name in Tracks.__annotations__}
+    arrays = {
+        name: getattr(fits, name) for name in TrackArrays._fields if name in Tracks.__annotations__
+    }
     return Tracks(
         method="kalman", names=names, z=detector.z, dof=dof, hits=hits, errors=errors,
         detector=detector, warnings=warnings, **arrays, **extras,
@@ -116,9 +118,9 @@ def _start(prior: tuple[Any, Any] | None, size: int) -> tuple[Floats, float]:
     return np.concatenate([information[np.triu_indices(3)], mean]), log_determinant
 
 
-def _blank_fits(tracks: int, planes: int, size: int) -> Fits:
+def _blank_fits(tracks: int, planes: int, size: int) -> TrackArrays:
     state, matrix = (tracks, planes, size), (tracks, planes, size, size)
-    return Fits(
+    return TrackArrays(
         states=np.empty(state),
         covariances=np.empty(matrix),
         filtered=np.empty(state),
@@ -133,13 +135,13 @@ def _blank_fits(tracks: int, planes: int, size: int) -> Fits:
     )
 
 
-def _momenta(fits: Fits) -> dict[str, Any]:
+def _momenta(fits: TrackArrays) -> dict[str, Any]:
     qop, error = fits.states[:, 0, 2], np.sqrt(fits.covariances[:, 0, 2, 2])
     with np.errstate(divide="ignore"):
         return {"momentum": 1 / abs(qop), "momentum_error": error / qop**2, "charge": np.sign(qop)}
 
 
-def _warnings(fits: Fits, needed: int) -> tuple[str, ...]:
+def _warnings(fits: TrackArrays, needed: int) -> tuple[str, ...]:
     tracks, short = fits.used.size, int((fits.used < needed).sum())
     failed, trimmed = tracks - int(fits.fitted.sum()) - short, int(fits.outliers.any(axis=1).sum())
     if short == tracks:

@@ -8,7 +8,7 @@ import typer
 import muhat
 from muhat.cli import options
 from muhat.cli.options import Arguments, Group, LoadedModel, NuisancePriors, repeatable
-from muhat.cli.output import Outcome, Shown
+from muhat.cli.output import CommandOutput, Shown
 from muhat.core.levels import ONE_SIGMA
 
 Precision = Annotated[float, typer.Option(help="The relative Monte Carlo error to reach.")]
@@ -63,7 +63,7 @@ def posterior(
         listed = {"parameters": [part.to_dict() for part in densities]} if densities else {}
         return result.to_dict() | {key: part.to_dict() for key, part in others.items()} | listed
 
-    return Outcome([result, *densities, *others.values()], fields)
+    return CommandOutput([result, *densities, *others.values()], fields)
 
 
 def bayes_factor(

@@ -8,7 +8,7 @@ import typer
 import muhat
 from muhat.cli import options
 from muhat.cli.options import Group, NuisancePriors, Running, repeatable
-from muhat.cli.output import Outcome, Shown
+from muhat.cli.output import CommandOutput, Shown
 from muhat.cli.parsing import numbers, pairs
 from muhat.core.errors import InputError
 from muhat.core.levels import ONE_SIGMA
@@ -88,7 +88,7 @@ def scan(
         poi=poi, prior=prior, priors=priors, expected=expected, toys=toys, precision=precision,
         **testing, **running,
     )  # fmt: skip
-    return Outcome([result], result.to_dict, failed=bool(result.failed))
+    return CommandOutput([result], result.to_dict, failed=bool(result.failed))
 
 
 def look_elsewhere(

@@ -20,7 +20,7 @@ from muhat.formats.datacard.samples import (
     histogram_sample,
     padded,
 )
-from muhat.formats.datacard.templates import Templates, integral
+from muhat.formats.datacard.templates import CardTemplates, integral
 from muhat.formats.missing_data import with_expected_data
 from muhat.formats.root_files import Histogram, RootFiles
 from muhat.model.description import Channel, Description, Sample
@@ -37,7 +37,7 @@ def read(path: PathLike, *, mass: float | None = None, poi_per_signal: bool = Fa
     # A stray byte can only be in a comment or a name. Escaping it keeps different names apart.
     card = parse_card(read_text(path, errors="backslashreplace"))
     with RootFiles() as files:
-        templates = Templates(card, files, Path(path).parent, mass)
+        templates = CardTemplates(card, files, Path(path).parent, mass)
         model = Model(_Assembly(card, templates, mass, poi_per_signal).description())
     if card.observations:
         return model
@@ -47,7 +47,7 @@ def read(path: PathLike, *, mass: float | None = None, poi_per_signal: bool = Fa
 
 class _Assembly:
     def __init__(
-        self, card: Card, templates: Templates, mass: float | None, poi_per_signal: bool
+        self, card: Card, templates: CardTemplates, mass: float | None, poi_per_signal: bool
     ) -> None:
         self.card = card
         self.templates = templates

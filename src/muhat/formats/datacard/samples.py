@@ -16,7 +16,7 @@ from muhat.formats.datacard.card import (
     Row,
     both_sides,
 )
-from muhat.formats.datacard.templates import Templates, integral
+from muhat.formats.datacard.templates import CardTemplates, integral
 from muhat.formats.root_files import Histogram
 from muhat.model.description import HistoSys, NormSys, Sample
 from muhat.model.validate import MAX_YIELD, require_bins
@@ -89,7 +89,7 @@ def histogram_sample(
     column: Column,
     effects: Effects,
     histogram: Histogram,
-    templates: Templates,
+    templates: CardTemplates,
     statistics: BinStatistics | None,
 ) -> Sample:
     """With `statistics`, templates stay in events and are not renormalised after their floor."""
@@ -171,7 +171,7 @@ def _with_shapes(
     sample: Sample,
     column: Column,
     effects: Effects,
-    templates: Templates,
+    templates: CardTemplates,
     nominal_integral: float,
     scale: float,
     raw: bool,

@@ -17,7 +17,7 @@ def integral(histogram: Histogram, scale: float = 1.0) -> float:
     return float((histogram.values * scale).sum())
 
 
-class Templates:
+class CardTemplates:
     def __init__(self, card: Card, files: RootFiles, folder: Path, mass: float | None) -> None:
         self._card = card
         self._sources = card.shapes

@@ -9,7 +9,7 @@ from scipy.interpolate import PchipInterpolator
 
 from muhat.core.arrays import Floats
 from muhat.core.records import WORST_ERROR
-from muhat.frequentist.calculators.toy_proposals import Plan
+from muhat.frequentist.calculators.toy_proposals import ToyPlan
 from muhat.frequentist.exclusion import Rule, Tails, tails_of
 from muhat.toys.blocks import Runner
 from muhat.toys.weighted import WeightedToys, spread
@@ -20,14 +20,14 @@ _CLEARLY = 3.0  # in errors
 _NEIGHBOURHOOD = 0.03  # a later scan replaces earlier values this close to its range
 
 
-class Curve(NamedTuple):
+class ExclusionCurve(NamedTuple):
     """`excess` is `Rule.excess` by (replica, value), and `probability` that of replica 0."""
 
     values: Floats
     excess: Floats
     probability: Floats
 
-    def joined(self, later: "Curve") -> "Curve":
+    def joined(self, later: "ExclusionCurve") -> "ExclusionCurve":
         """Within its range, the `later` curve replaces this one."""
         low, high = later.values[[0, -1]] * (1 - _NEIGHBOURHOOD, 1 + _NEIGHBOURHOOD)
         kept, replicas = (self.values < low) | (self.values > high), len(self.excess)
@@ -36,7 +36,7 @@ class Curve(NamedTuple):
             [self.excess[:, kept], np.resize(later.excess, (replicas, len(later.values)))]
         )
         probability, order = np.append(self.probability[kept], later.probability), values.argsort()
-        return Curve(values[order], excess[:, order], probability[order])
+        return ExclusionCurve(values[order], excess[:, order], probability[order])
 
     def _interpolated(self) -> tuple[Floats, Floats]:
         values, excess = self.values, self.excess.copy()
@@ -90,7 +90,7 @@ class Curve(NamedTuple):
 class ToyScan:
     """The toys of a plan. Its rows are the observed data, then each level of the background."""
 
-    def __init__(self, plan: Plan, runner: Runner, count: int, levels: Sequence[float]) -> None:
+    def __init__(self, plan: ToyPlan, runner: Runner, count: int, levels: Sequence[float]) -> None:
         self.plan, self.values, self.levels = plan, plan.values, levels
         self.toys = WeightedToys(runner, plan.streams, plan.thresholds, count, size=plan.size)
         self._allowances = [plan.problem.allowances(v) for v in plan.values.tolist()]
@@ -114,9 +114,9 @@ class ToyScan:
             self._tails = toys.count, Tails(clsb, clb)
         return self._tails[1]
 
-    def curve(self, rule: Rule, row: int) -> Curve:
+    def curve(self, rule: Rule, row: int) -> ExclusionCurve:
         probability = rule.probability(self.tails)[:, row]
-        return Curve(self.values, rule.excess(probability), probability[0])
+        return ExclusionCurve(self.values, rule.excess(probability), probability[0])
 
 
 def decided(limits: Floats) -> tuple[float, float]:

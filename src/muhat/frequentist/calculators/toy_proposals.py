@@ -24,7 +24,7 @@ _USUAL_FITS = 40  # for one toy of each source. A heavier plan has smaller block
 _BAND_DEFICIT, _BAND_EXCESS = 1.5, 1.6
 
 
-class Source(NamedTuple):
+class Proposal(NamedTuple):
     """Toys drawn at `truth`, whose statistic is found at the tested values numbered `columns`."""
 
     label: str
@@ -60,7 +60,7 @@ class _Task:
         return np.dstack([values, np.exp(weights)])
 
 
-class Plan:
+class ToyPlan:
     """The tested values, and the toys to draw for them.
 
     One block of each job stands for `size` toys: its weights add up to 1 on average. Stored toys
@@ -75,7 +75,7 @@ class Plan:
         purpose: str,
         problem: Problem,
         values: Sequence[float],
-        sources: list[Source],
+        sources: list[Proposal],
         flat: Sequence[bool] = (),
     ) -> None:
         self.problem, self.values, self.sources = problem, np.array(values), sources
@@ -97,10 +97,10 @@ class Plan:
             for each in sources
         ]
 
-    def _block(self, source: Source) -> int:
+    def _block(self, source: Proposal) -> int:
         return math.ceil(source.share * self.size)
 
-    def _task(self, source: Source) -> _Task:
+    def _task(self, source: Proposal) -> _Task:
         points = [self._prior.truth, *(self._tested[column] for column in source.columns)]
         pooled = [other for other in self.sources if set(source.columns) & set(other.columns)]
         places = {point.tobytes(): place for place, point in enumerate(points)}
@@ -119,27 +119,27 @@ class Plan:
         return requests(self.streams, self.size, toys)
 
 
-def _at(problem: Problem, value: float, columns: Sequence[int], share: float = 1.0) -> Source:
-    return Source(repr(float(value)), problem.truth(value), tuple(columns), share)
+def _at(problem: Problem, value: float, columns: Sequence[int], share: float = 1.0) -> Proposal:
+    return Proposal(repr(float(value)), problem.truth(value), tuple(columns), share)
 
 
 def _below(
     problem: Problem, value: float, sigmas: float, columns: Sequence[int], refit: bool = True
-) -> Source:
+) -> Proposal:
     """Toys that fill the tail `sigmas` below `value`."""
     sigmas = round(sigmas, 1)
     label = f"{sigmas} below {float(value)!r}" + " held" * (not refit)
-    return Source(label, problem.below(value, sigmas, refit), tuple(columns), 0.5)
+    return Proposal(label, problem.below(value, sigmas, refit), tuple(columns), 0.5)
 
 
-def _deficits(problem: Problem, columns: Sequence[int], least: float) -> list[Source]:
+def _deficits(problem: Problem, columns: Sequence[int], least: float) -> list[Proposal]:
     """Toys like the observed data, if those lie over `least` deviations below the background."""
     if problem.deficit < least:
         return []
     return [_below(problem, 0.0, problem.deficit, columns, refit) for refit in (True, False)]
 
 
-def _like_observed(problem: Problem, value: float, columns: Sequence[int]) -> Source:
+def _like_observed(problem: Problem, value: float, columns: Sequence[int]) -> Proposal:
     """Toys as far below `value` as the observed data are."""
     root = restarting(lambda: problem.asymptotics.root_statistic(value))[0]
     return _below(problem, value, min(max(root, problem.deficit, TYPICAL_DEPTH), 30.0), columns)
@@ -149,7 +149,7 @@ def _neighbours(columns: range, column: int) -> Sequence[int]:
     return columns[max(column - 1, 0) : column + 2]
 
 
-def grid_plan(problem: Problem, values: Sequence[float]) -> Plan:
+def grid_plan(problem: Problem, values: Sequence[float]) -> ToyPlan:
     """Toys at each value, which also serve its neighbours, and background toys for all."""
     columns = range(len(values))
     sources = [
@@ -162,19 +162,19 @@ def grid_plan(problem: Problem, values: Sequence[float]) -> Plan:
             for column, value in enumerate(values)
             if not problem.overlaps(value)
         ]
-    return Plan("cls", problem, values, sources)
+    return ToyPlan("cls", problem, values, sources)
 
 
-def observed_plan(problem: Problem, values: Sequence[float]) -> Plan:
+def observed_plan(problem: Problem, values: Sequence[float]) -> ToyPlan:
     """For a few values around the observed limit."""
     columns = range(len(values))
     sources = [_at(problem, value, [column], 0.25) for column, value in enumerate(values)]
     sources += [_at(problem, 0.0, columns), *_deficits(problem, columns, 1.3)]
     sources.append(_like_observed(problem, values[len(values) // 2], columns))
-    return Plan("observed", problem, values, sources)
+    return ToyPlan("observed", problem, values, sources)
 
 
-def close_up_plan(problem: Problem, values: Sequence[float]) -> Plan:
+def close_up_plan(problem: Problem, values: Sequence[float]) -> ToyPlan:
     """For a few close values whose tail is reached in ways that only the signal's own toys show."""
     columns = range(len(values))
     deficit = _below(problem, 0.0, _BAND_DEFICIT, columns)
@@ -183,12 +183,12 @@ def close_up_plan(problem: Problem, values: Sequence[float]) -> Plan:
     for column, value in enumerate(values):
         sources.append(_at(problem, value, _neighbours(columns, column)))
         sources.append(_below(problem, value, TYPICAL_DEPTH + 0.7, [column]))
-    return Plan("close-up", problem, values, sources, [True] * len(values))
+    return ToyPlan("close-up", problem, values, sources, [True] * len(values))
 
 
 def band_plan(
     problem: Problem, values: Sequence[float], median: float, flat: Sequence[bool]
-) -> Plan:
+) -> ToyPlan:
     """For values across the band. Deficits decide its lower part, and excesses its upper part.
 
     Where the profile is `flat`, the signal's toys reach the tail in ways of their own.
@@ -208,4 +208,4 @@ def band_plan(
         if not problem.overlaps(value):
             depth = TYPICAL_DEPTH + 0.7 * (column < middle)
             sources.append(_below(problem, value, depth, [column]))
-    return Plan(f"band {[source.columns for source in sources]}", problem, values, sources, flat)
+    return ToyPlan(f"band {[source.columns for source in sources]}", problem, values, sources, flat)

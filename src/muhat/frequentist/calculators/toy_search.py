@@ -14,7 +14,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InferenceError
 from muhat.core.records import WORST_ERROR
 from muhat.frequentist.calculators.problem import DEFAULT_PRECISION, Problem
-from muhat.frequentist.calculators.toy_curves import Curve, ToyScan, decided
+from muhat.frequentist.calculators.toy_curves import ExclusionCurve, ToyScan, decided
 from muhat.frequentist.calculators.toy_grids import (
     MOST_VALUES,
     closer_where_flat,
@@ -22,7 +22,7 @@ from muhat.frequentist.calculators.toy_grids import (
     is_flat,
 )
 from muhat.frequentist.calculators.toy_proposals import (
-    Plan,
+    ToyPlan,
     band_plan,
     close_up_plan,
     observed_plan,
@@ -94,11 +94,11 @@ class ToySearch:
             notes=(*notes, *self._causes(gaps, found[0, 0])),
         )
 
-    def _curve(self, row: int) -> Curve:
+    def _curve(self, row: int) -> ExclusionCurve:
         scans = (scan for scan in [*self._wide, *self._narrow] if row in scan.rows)
-        return reduce(Curve.joined, (scan.curve(self.rule, row) for scan in scans))
+        return reduce(ExclusionCurve.joined, (scan.curve(self.rule, row) for scan in scans))
 
-    def _limits(self, curve: Curve) -> Floats:
+    def _limits(self, curve: ExclusionCurve) -> Floats:
         return np.minimum(curve.limits(), self.problem.asymptotics.upper)
 
     def _own_limits(self, scan: ToyScan, rows: Sequence[int]) -> Floats:
@@ -202,7 +202,7 @@ class ToySearch:
         if not self.toys:
             scan.toys.refine(lambda: self._shortfall(scan, rows), self._most(scan.plan, factor))
 
-    def _most(self, plan: Plan, factor: int) -> int:
+    def _most(self, plan: ToyPlan, factor: int) -> int:
         toys = max(_MOST_WIDE_TOYS / plan.heaviness, _MOST_WIDE_BLOCKS * plan.size)
         return self._count(plan, toys * factor * self._effort)
 
@@ -247,10 +247,10 @@ class ToySearch:
     def _effort(self) -> float:
         return (DEFAULT_PRECISION / self.precision) ** 2
 
-    def _count(self, plan: Plan, toys: float) -> int:
+    def _count(self, plan: ToyPlan, toys: float) -> int:
         return self.toys or plan.whole_blocks(min(max(toys, _FIRST_TOYS), _MOST_TOYS))
 
-    def _scan(self, plan: Plan, count: int, levels: list[float]) -> ToyScan:
+    def _scan(self, plan: ToyPlan, count: int, levels: list[float]) -> ToyScan:
         self._drawn.append(ToyScan(plan, self.runner, count, levels))
         return self._drawn[-1]
 
@@ -258,7 +258,7 @@ class ToySearch:
         return np.maximum(self._own_limits(scan, rows)[0], scan.values[0] / 2)
 
     def _settled(
-        self, planned: Callable[[Floats], Plan], guesses: Floats, levels: list[float]
+        self, planned: Callable[[Floats], ToyPlan], guesses: Floats, levels: list[float]
     ) -> ToyScan:
         """A scan whose tested values enclose the limits, as its first toys see them."""
         for _ in range(_MOST_MOVES):
@@ -297,7 +297,7 @@ class ToySearch:
         """The grid, shrunk if it would pass the parameter's upper bound."""
         return np.asarray(grid * min(self.problem.asymptotics.upper / grid[-1], 1.0))
 
-    def _observed_plan(self, guesses: Floats) -> Plan:
+    def _observed_plan(self, guesses: Floats) -> ToyPlan:
         guess = float(guesses[0])
         origin = min(self._estimate, (1 - 1e-9) * max(guess, 0.0))
         distance = guess - origin if guess < self.problem.asymptotics.upper else guess
@@ -307,7 +307,7 @@ class ToySearch:
         grid = self._inside(lowest + width * np.array([0, 0.9, 2.1]))
         return observed_plan(self.problem, following_bends(self.problem, grid, self.precision))
 
-    def _band_plan(self, guesses: Floats) -> Plan:
+    def _band_plan(self, guesses: Floats) -> ToyPlan:
         problem, step = self.problem, 1.3 * self._step
         high = min(1.15 * guesses.max(), problem.asymptotics.upper)
         low = min(max(0.95 * guesses.min(), 0.0), high / 1.15 * 0.95)

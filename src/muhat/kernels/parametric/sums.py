@@ -52,7 +52,7 @@ class Slopes(NamedTuple):
     state: Ints  # whether `outer` is up to date, and the eagerness left
 
 
-class Events(Record):
+class EventSum(Record):
     stages: Stages
     slopes: Slopes
     bins: Floats  # the columns of a histogram, or none
@@ -66,7 +66,7 @@ class Events(Record):
     scratch: Floats  # (3, chunk): the weights of the gradient and of the curvature; a product
 
 
-class Points(Record):
+class PointSum(Record):
     stages: Stages
     slopes: Slopes
     columns: Floats
@@ -156,7 +156,7 @@ def _give_curvature(stages: Stages, slopes: Slopes, curvature: Floats) -> None:
 
 
 @inner
-def _accumulate(events: Events, count: int, curved: bool) -> None:
+def _accumulate(events: EventSum, count: int, curved: bool) -> None:
     """Add the chunk's slope rows with the weights in the scratch."""
     stages, slopes, size = events.stages, events.slopes, whole_lanes(count)
     weights, stiffness, product = (
@@ -175,7 +175,7 @@ def _accumulate(events: Events, count: int, curved: bool) -> None:
 
 
 @inner
-def _sum_logarithms(events: Events, count: int) -> float:
+def _sum_logarithms(events: EventSum, count: int) -> float:
     """Σ w·ln ρ over the chunk. Turns the weights w into w/f and |w|/f²."""
     stages = events.stages
     factors, powers = stages.memory[_start(stages, 0) :], stages.memory[_start(stages, 1) :]
@@ -192,7 +192,7 @@ def _sum_logarithms(events: Events, count: int) -> float:
 
 
 @inner
-def _sum_sample(events: Events, sample: Floats, curved: bool) -> float:
+def _sum_sample(events: EventSum, sample: Floats, curved: bool) -> float:
     length, row = int(sample[COUNT]), events.scratch[0]
     weights = sample[HEADER : HEADER + length * int(sample[WEIGHTED])]
     columns = events.bins if events.bins.size else sample[HEADER + weights.size :]
@@ -212,7 +212,7 @@ def _sum_sample(events: Events, sample: Floats, curved: bool) -> float:
 
 
 @inner
-def _wall(events: Events, softness: float, curved: bool) -> float:
+def _wall(events: EventSum, softness: float, curved: bool) -> float:
     """The price of a negative density where there is no event to forbid it."""
     stages, guards, zero = events.stages, events.guards, spread(0.0)
     length, price = guards.size // stages.columns.size, 0.0
@@ -238,7 +238,7 @@ def _wall(events: Events, softness: float, curved: bool) -> float:
 
 @kernel
 def events_nll(
-    events: Events,
+    events: EventSum,
     request: int,
     inputs: Floats,
     sample: Floats,
@@ -273,7 +273,7 @@ def events_nll(
 
 @kernel
 def squares_nll(
-    points: Points,
+    points: PointSum,
     request: int,
     inputs: Floats,
     data: Floats,

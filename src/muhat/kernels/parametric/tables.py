@@ -29,7 +29,7 @@ _TO_POWERS = np.array(
 )
 
 
-class Table(Record):
+class PiecewiseTable(Record):
     integrand: Integrand
     limits: Floats
     version: int  # a cell that counts the tables made, for the steps that depend on this one
@@ -40,7 +40,7 @@ class Table(Record):
 
 
 class Lookup(Record):
-    table: Table
+    table: PiecewiseTable
     variable: int
     results: Ints
     scratch: Floats
@@ -69,7 +69,7 @@ def _evaluate(integrand: Integrand, low: float, high: float) -> float:
 
 
 @inner
-def _keep(table: Table, high: float) -> None:
+def _keep(table: PiecewiseTable, high: float) -> None:
     integrand, panel = table.integrand, table.coefficients[table.used[0]]
     for k in range(integrand.results.size):
         for power in range(NODES):
@@ -85,7 +85,7 @@ def _keep(table: Table, high: float) -> None:
 
 
 @kernel
-def tabulate(table: Table, _: int) -> int:
+def tabulate(table: PiecewiseTable, _: int) -> int:
     """Halve each panel until it is smooth. Far below the highest point so far, less will do."""
     integrand, low, high = table.integrand, table.limits[0], table.limits[1]
     if quadrature.is_unchanged(integrand):

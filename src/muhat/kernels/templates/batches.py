@@ -6,7 +6,7 @@ from muhat.core.arrays import Floats
 from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.constraints import deviance
 from muhat.kernels.likelihood import State, evaluate_templates, use_data
-from muhat.kernels.templates.state import Grid, Memory, Templates
+from muhat.kernels.templates.state import Grid, Intermediates, Templates
 
 
 @kernel
@@ -18,7 +18,7 @@ def totals_each(likelihood: State, state: Templates, points: Floats, totals: Flo
 
 
 @inner
-def _split(grid: Grid, memory: Memory, x: Floats, totals: Floats, variances: Floats) -> None:
+def _split(grid: Grid, memory: Intermediates, x: Floats, totals: Floats, variances: Floats) -> None:
     """The bins' totals without the pools, and the pools' variances."""
     for b in range(grid.bins):
         totals[b] = memory.expected[b]

@@ -9,7 +9,7 @@ import math
 from muhat.core.arrays import Flags, Floats
 from muhat.kernels.backend.jit import inner
 from muhat.kernels.probes import Probes, begin_probe
-from muhat.kernels.templates.state import Grid, Memory, Nonlinearity
+from muhat.kernels.templates.state import Grid, Intermediates, Nonlinearity
 
 _FIRST_FORCE, _FORCE_RATIO, _FORCES = 0.2, 1.4, 12
 _LARGEST_GAIN = 8.0
@@ -66,7 +66,7 @@ def _best_force(
 
 
 @inner
-def _prospect(grid: Grid, memory: Memory, block: int, excess: float) -> tuple[float, float]:
+def _prospect(grid: Grid, memory: Intermediates, block: int, excess: float) -> tuple[float, float]:
     """The block's weight, and about the most that filling its bins can gain.
 
     Each bin is taken to hold an excess of at least `excess` standard deviations.
@@ -86,7 +86,7 @@ def _prospect(grid: Grid, memory: Memory, block: int, excess: float) -> tuple[fl
 def add_growth_probes(
     grid: Grid,
     bends: Nonlinearity,
-    memory: Memory,
+    memory: Intermediates,
     x: Floats,
     value: float,
     skip: Flags,

@@ -20,10 +20,10 @@ from muhat.kernels.linear import ROWS_IN_CACHE, add_multiple, add_product, copy,
 from muhat.kernels.minimiser.metric import Metric
 from muhat.kernels.templates.effects import bend
 from muhat.kernels.templates.likelihood import nudged
-from muhat.kernels.templates.state import TINY, Grid, Memory, Templates
+from muhat.kernels.templates.state import TINY, Grid, Intermediates, Templates
 
 
-class Assembly(Record):
+class HessianTables(Record):
     """Index tables and scratch. Each matrix has a padded column for each shared parameter."""
 
     row: Ints  # each parameter's in `half`: first the shared ones, then the local ones
@@ -44,13 +44,13 @@ class Assembly(Record):
 
 
 @inner
-def _flush(work: Assembly) -> None:
+def _flush(work: HessianTables) -> None:
     add_product(work.queue[0, : work.queued[0]], work.queue[1, : work.queued[0]], work.outer)
     work.queued[0] = 0
 
 
 @inner
-def _add_outer(work: Assembly, weight: float, vector: Floats) -> None:
+def _add_outer(work: HessianTables, weight: float, vector: Floats) -> None:
     if weight != 0:
         plain, weighted = work.queue[0, work.queued[0]], work.queue[1, work.queued[0]]
         for i in range(vector.size):
@@ -61,7 +61,7 @@ def _add_outer(work: Assembly, weight: float, vector: Floats) -> None:
 
 
 @inner
-def _add_scalar_pairs(state: Templates, work: Assembly) -> None:
+def _add_scalar_pairs(state: Templates, work: HessianTables) -> None:
     """Pair each factor on a block with those before it, which stays exact where one is zero."""
     rates, scalars, memory = state.rates, state.scalars, state.memory
     half, scaling, formulas = work.half, work.scaling, state.formulas
@@ -87,7 +87,7 @@ def _add_scalar_pairs(state: Templates, work: Assembly) -> None:
 
 
 @inner
-def _add_pools(grid: Grid, memory: Memory, x: Floats, work: Assembly) -> None:
+def _add_pools(grid: Grid, memory: Intermediates, x: Floats, work: HessianTables) -> None:
     """For ν += θ·σ with σ = √Σ(factor·error)². The blocks' weights hold the rest."""
     widening, by_block = work.vector, memory.block_exponent
     fill(by_block, 0.0)
@@ -108,7 +108,7 @@ def _add_pools(grid: Grid, memory: Memory, x: Floats, work: Assembly) -> None:
 
 
 @inner
-def _sum_shifts(state: Templates, x: Floats, work: Assembly) -> None:
+def _sum_shifts(state: Templates, x: Floats, work: HessianTables) -> None:
     """Gather the shapes' slopes by block and cell, and add their products with per-bin factors."""
     shapes, grid, memory = state.shapes, state.grid, state.memory
     for k in range(shapes.parameter.size):
@@ -134,7 +134,7 @@ def _sum_shifts(state: Templates, x: Floats, work: Assembly) -> None:
 
 
 @inner
-def _add_warps(grid: Grid, memory: Memory, work: Assembly) -> None:
+def _add_warps(grid: Grid, memory: Intermediates, work: HessianTables) -> None:
     """Renormalisations count as factors, and logarithmic templates are curved."""
     for warp in range(grid.warped.shape[0]):
         block = grid.warped[warp, 0]
@@ -145,7 +145,9 @@ def _add_warps(grid: Grid, memory: Memory, work: Assembly) -> None:
 
 
 @inner
-def _add_links(grid: Grid, memory: Memory, x: Floats, work: Assembly, within: Floats) -> None:
+def _add_links(
+    grid: Grid, memory: Intermediates, x: Floats, work: HessianTables, within: Floats
+) -> None:
     """The products of per-bin factors with scalar ones, and with each other."""
     shared = work.row.size - within.shape[0]
     for i in range(grid.links.shape[0]):
@@ -163,7 +165,9 @@ def _add_links(grid: Grid, memory: Memory, x: Floats, work: Assembly, within: Fl
 
 
 @inner
-def _add_bins(grid: Grid, memory: Memory, metric: Metric, work: Assembly, within: Floats) -> None:
+def _add_bins(
+    grid: Grid, memory: Intermediates, metric: Metric, work: HessianTables, within: Floats
+) -> None:
     """Jᵀ·diag(n/ν²)·J."""
     slopes, shared = work.vector, metric.shared.size
     fill(slopes, 0.0)
@@ -186,7 +190,7 @@ def assemble(
     likelihood: State,
     state: Templates,
     metric: Metric,
-    work: Assembly,
+    work: HessianTables,
     data: Floats,
     x: Floats,
     matrix: Floats,

@@ -12,7 +12,7 @@ from muhat.kernels.minimiser.descent import LAST_SOFTNESS
 from muhat.kernels.minimiser.metric import Metric
 from muhat.kernels.templates.effects import add_rate_curvature, bend
 from muhat.kernels.templates.likelihood import nudged, wall
-from muhat.kernels.templates.state import Grid, Knobs, Memory, Scalars, Templates
+from muhat.kernels.templates.state import Grid, Intermediates, Knobs, Scalars, Templates
 
 
 @inner
@@ -36,7 +36,7 @@ def _add_slope(metric: Metric, column: int, row: int, slope: float) -> None:
 
 
 @inner
-def _per_bin_slopes(grid: Grid, memory: Memory, x: Floats, metric: Metric) -> None:
+def _per_bin_slopes(grid: Grid, memory: Intermediates, x: Floats, metric: Metric) -> None:
     """The slopes in per-bin factors and pools. Also fills the levers."""
     lever = memory.lever
     for c in range(0, lever.size, LANES):
@@ -54,7 +54,7 @@ def _per_bin_slopes(grid: Grid, memory: Memory, x: Floats, metric: Metric) -> No
 
 @inner
 def _shape_slopes(
-    shapes: Knobs, column: Ints, memory: Memory, x: Floats, softness: float, jacobian: Floats
+    shapes: Knobs, column: Ints, memory: Intermediates, x: Floats, softness: float, jacobian: Floats
 ) -> None:
     width = memory.expected.size
     for k in range(shapes.parameter.size):
@@ -74,7 +74,7 @@ def _shape_slopes(
 
 
 @inner
-def _shrink(grid: Grid, memory: Memory, warp: int, growth: float, row: Floats) -> None:
+def _shrink(grid: Grid, memory: Intermediates, warp: int, growth: float, row: Floats) -> None:
     """Take from `row` what a renormalisation does when its template's total gains `growth`."""
     if warp >= 0 and grid.warp_total[warp] > 0:
         block, share = grid.warped[warp, 0], growth / grid.warp_total[warp]
@@ -116,7 +116,12 @@ def _side_by_side(blocks: Ints, first: int) -> bool:
 
 @inner
 def _scalar_slopes(
-    grid: Grid, rates: Knobs, scalars: Scalars, formulas: Formulas, memory: Memory, jacobian: Floats
+    grid: Grid,
+    rates: Knobs,
+    scalars: Scalars,
+    formulas: Formulas,
+    memory: Intermediates,
+    jacobian: Floats,
 ) -> None:
     for k in range(rates.parameter.size):
         row = jacobian[grid.column[rates.parameter[k]]]

@@ -15,7 +15,7 @@ from muhat.kernels.templates.effects import (
     add_shifts,
     apply_rates,
 )
-from muhat.kernels.templates.state import NUDGE, TINY, Grid, Memory, Scalars, Templates
+from muhat.kernels.templates.state import NUDGE, TINY, Grid, Intermediates, Scalars, Templates
 
 _NEARLY_EMPTY = 0.1
 ROUNDING = 1e-10  # samples that cancel may leave a total this far below zero
@@ -68,7 +68,7 @@ def _warp_templates(grid: Grid, template: Floats, slope: Floats) -> bool:
 
 @inner
 def _sum_yields(
-    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Memory, x: Floats
+    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Intermediates, x: Floats
 ) -> None:
     """expected = Σ (scalar factors)·(per-bin factors)·template + pools."""
     factor, scale, expected = memory.block_factor, memory.cell_scale, memory.expected
@@ -100,7 +100,7 @@ def _sum_yields(
 
 
 @inner
-def _poisson_terms(grid: Grid, memory: Memory, softness: float) -> tuple[float, bool]:
+def _poisson_terms(grid: Grid, memory: Intermediates, softness: float) -> tuple[float, bool]:
     """The deviance. If softness > 0, an empty bin's total may go negative, at a steep price."""
     value, soft = 0.0, False
     for b in range(grid.bins):
@@ -125,7 +125,12 @@ def _poisson_terms(grid: Grid, memory: Memory, softness: float) -> tuple[float, 
 
 @inner
 def _pass_back(
-    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Memory, x: Floats, gradient: Floats
+    grid: Grid,
+    scalars: Scalars,
+    formulas: Formulas,
+    memory: Intermediates,
+    x: Floats,
+    gradient: Floats,
 ) -> None:
     """From the bins' weights to the cells', blocks' and formulas', adding the per-bin gradient."""
     template, weight, block_weight = memory.template, memory.cell_weight, memory.block_weight

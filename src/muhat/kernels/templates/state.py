@@ -77,7 +77,7 @@ class Nonlinearity(NamedTuple):
     precision: Floats  # 1/σ² of its constraint
 
 
-class Memory(NamedTuple):
+class Intermediates(NamedTuple):
     """What an evaluation leaves for the derivatives. A *weight* is the slope of −ln L."""
 
     observed: Floats  # the state's counts
@@ -111,4 +111,4 @@ class Templates(Record):
     formulas: Formulas  # this and the constraints are the state's
     constraints: Constraints
     bends: Nonlinearity
-    memory: Memory
+    memory: Intermediates

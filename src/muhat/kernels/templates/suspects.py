@@ -25,8 +25,8 @@ from muhat.kernels.templates.state import (
     SCAN_STEP,
     SMOOTH,
     Grid,
+    Intermediates,
     Knobs,
-    Memory,
     Nonlinearity,
     Scalars,
     Templates,
@@ -48,7 +48,7 @@ def _add_probe(probes: Probes, count: int, parameter: int, value: float) -> int:
 
 
 @inner
-def _sum_bends(shapes: Knobs, rates: Knobs, memory: Memory) -> None:
+def _sum_bends(shapes: Knobs, rates: Knobs, memory: Intermediates) -> None:
     """For each parameter, the weight of the even parts of its effects."""
     fill(memory.bend, 0.0)
     for k in range(shapes.parameter.size):
@@ -63,7 +63,7 @@ def _sum_bends(shapes: Knobs, rates: Knobs, memory: Memory) -> None:
 
 @inner
 def _on_curve(
-    bends: Nonlinearity, memory: Memory, i: int, alpha: float
+    bends: Nonlinearity, memory: Intermediates, i: int, alpha: float
 ) -> tuple[float, float, float]:
     """A tabulated effect's weight, and its value and slope at α from the nearest three points."""
     target, b, curve = bends.strong[i, 0], bends.strong[i, 1], bends.curves[bends.strong[i, 2]]
@@ -79,7 +79,7 @@ def _on_curve(
 
 
 @inner
-def _softening(bends: Nonlinearity, memory: Memory, p: int, alpha: float) -> float:
+def _softening(bends: Nonlinearity, memory: Intermediates, p: int, alpha: float) -> float:
     """The most curvature that a parameter's effects can take from the bound."""
     weight = memory.bend[p]
     if bends.scheme[p] == LINEAR and weight < -0.01:
@@ -94,7 +94,7 @@ def _softening(bends: Nonlinearity, memory: Memory, p: int, alpha: float) -> flo
 
 
 @inner
-def _scan_bend(bends: Nonlinearity, memory: Memory, p: int, alpha: float) -> None:
+def _scan_bend(bends: Nonlinearity, memory: Intermediates, p: int, alpha: float) -> None:
     """memory.scan = w·ν along one parameter, less its tangent at α."""
     scheme, width, scan = bends.scheme[p], bends.width[p], memory.scan
     t, t1, _ = bend(scheme, width, alpha, 1e-6)
@@ -151,7 +151,7 @@ def _best_dip(
 
 @inner
 def _formula_mirror(
-    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Memory, p: int
+    grid: Grid, scalars: Scalars, formulas: Formulas, memory: Intermediates, p: int
 ) -> tuple[float, bool]:
     """The move of p at which ν + move·ν′ + ½·move²·ν″ returns nearest to ν, if it comes near.
 

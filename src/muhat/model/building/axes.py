@@ -10,7 +10,7 @@ from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
 
 
-class Axis(NamedTuple):
+class HistogramAxis(NamedTuple):
     size: int
     name: str = ""
     edges: Floats | None = None
@@ -24,13 +24,13 @@ class Contents(NamedTuple):
 
     values: Floats
     errors: Floats | None = None
-    axes: tuple[Axis, ...] = ()
+    axes: tuple[HistogramAxis, ...] = ()
 
 
 class Binning(NamedTuple):
     """The axes that some histograms share, in the order of the first one."""
 
-    axes: tuple[Axis, ...] = ()
+    axes: tuple[HistogramAxis, ...] = ()
     transposed: bool = False  # the axes come in more than one order
 
     @classmethod
@@ -74,7 +74,7 @@ class Binning(NamedTuple):
         pairs = [(contents.axes[i].name, self.axes[k].name) for k, i in enumerate(order)]
         return [pair for pair in pairs if all(pair) and pair[0] != pair[1]]
 
-    def _order(self, axes: Sequence[Axis]) -> list[int]:
+    def _order(self, axes: Sequence[HistogramAxis]) -> list[int]:
         """Which of `axes` is each of ours: the one of its name, or else the next one left."""
         if len(axes) != len(self.axes):
             own, known = ([axis.size for axis in each] for each in (axes, self.axes))
@@ -84,16 +84,16 @@ class Binning(NamedTuple):
         left = (i for i in range(len(axes)) if i not in named)
         return [next(left) if i is None else i for i in named]
 
-    def _joined(self, axes: tuple[Axis, ...]) -> Self:
+    def _joined(self, axes: tuple[HistogramAxis, ...]) -> Self:
         if not (self.axes and axes):
             return self._replace(axes=self.axes or axes)
         order = self._order(axes)
         joined = tuple(_joined(known, axes[i]) for known, i in zip(self.axes, order, strict=True))
         return self._replace(axes=joined, transposed=self.transposed or order != sorted(order))
 
-    def require_order(self, axes: Sequence[Axis] = ()) -> None:
+    def require_order(self, axes: Sequence[HistogramAxis] = ()) -> None:
         """Refuse to match these axes, or else a flat list, by a position that is in doubt."""
-        for known, own in zip(self.axes, axes or [Axis(0)] * len(self.axes), strict=True):
+        for known, own in zip(self.axes, axes or [HistogramAxis(0)] * len(self.axes), strict=True):
             by_edges = known.labels is None and own.edges is not None
             if known.shuffled and own.labels is None and not by_edges:
                 raise InputError(
@@ -106,7 +106,7 @@ class Binning(NamedTuple):
                     "orders."
                 )
 
-    def _require_shared_labels(self, everyone: list[tuple[Axis, ...]]) -> None:
+    def _require_shared_labels(self, everyone: list[tuple[HistogramAxis, ...]]) -> None:
         """An axis of data sets or row numbers would give each histogram bins of its own."""
         ordered = [[axes[i] for i in self._order(axes)] for axes in everyone if axes]
         for known, *each in zip(self.axes, *ordered, strict=True):
@@ -131,7 +131,7 @@ def common_edges(known: Floats | None, other: Floats | None) -> Floats | None:
     return known
 
 
-def in_natural_order(axis: Axis) -> bool:
+def in_natural_order(axis: HistogramAxis) -> bool:
     """Whether the axis runs from low to high. Categories have no order of their own."""
     labels = axis.labels or ()
     if len(labels) < 2:
@@ -139,13 +139,13 @@ def in_natural_order(axis: Axis) -> bool:
     return all(map(_is_number, labels)) and list(labels) == sorted(labels, key=float)
 
 
-def root_axis(edges: Floats, labels: Sequence[str]) -> Axis:
+def root_axis(edges: Floats, labels: Sequence[str]) -> HistogramAxis:
     """ROOT doubles an axis that is filled by label, so some of its bins may have none."""
     filled = tuple(label or f"bin {i}" for i, label in enumerate(labels))
-    return Axis(len(edges) - 1, edges=edges, labels=filled or None, grows=True)
+    return HistogramAxis(len(edges) - 1, edges=edges, labels=filled or None, grows=True)
 
 
-def _joined(known: Axis, other: Axis) -> Axis:
+def _joined(known: HistogramAxis, other: HistogramAxis) -> HistogramAxis:
     known = known._replace(name=known.name or other.name, shuffled=known.shuffled or other.shuffled)
     if known.labels is not None and other.labels is not None:
         return known if known.labels == other.labels else _with_labels(known, other.labels)
@@ -160,7 +160,7 @@ def _joined(known: Axis, other: Axis) -> Axis:
     return known._replace(edges=edges, labels=labelled.labels)
 
 
-def _with_labels(known: Axis, others: tuple[str, ...]) -> Axis:
+def _with_labels(known: HistogramAxis, others: tuple[str, ...]) -> HistogramAxis:
     own = known.labels or ()
     for labels in (own, others):
         if len(set(labels)) < len(labels):
@@ -169,10 +169,10 @@ def _with_labels(known: Axis, others: tuple[str, ...]) -> Axis:
     if labels == own:
         return known._replace(shuffled=True)
     labels = tuple(sorted(labels, key=float)) if all(map(_is_number, labels)) else labels
-    return Axis(len(labels), known.name, labels=labels, shuffled=True)
+    return HistogramAxis(len(labels), known.name, labels=labels, shuffled=True)
 
 
-def _by_label(stacked: Floats, own: Axis, known: Axis) -> Floats:
+def _by_label(stacked: Floats, own: HistogramAxis, known: HistogramAxis) -> Floats:
     """`stacked` has a row for the values and one for any errors, with `own` as its next axis."""
     if own.labels is None or known.labels is None or own.labels == known.labels:
         return stacked

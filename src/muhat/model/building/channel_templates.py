@@ -7,7 +7,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
-from muhat.model.building.axes import Axis, Binning, Contents, common_edges
+from muhat.model.building.axes import Binning, Contents, HistogramAxis, common_edges
 from muhat.model.building.histograms import as_contents, as_edges, as_numbers, known_errors
 from muhat.model.building.morphing import morph_template
 from muhat.model.description import Channel
@@ -102,21 +102,21 @@ def as_matrix(source: Any, names: Sequence[str]) -> Floats:
         return as_numbers("The matrix", source)
     rows = as_contents(source).axes[0]
     named = not set(names).isdisjoint(rows.labels or ())
-    return _along(source, Axis(len(names), labels=tuple(names)) if named else rows)
+    return _along(source, HistogramAxis(len(names), labels=tuple(names)) if named else rows)
 
 
 def _is_table(source: Any) -> bool:
     return hasattr(source, "columns") and len(source.columns) > 1
 
 
-def _along(table: Any, axis: Axis) -> Floats:
+def _along(table: Any, axis: HistogramAxis) -> Floats:
     values, _, axes = as_contents(table, "The matrix")
     rows, columns = (each._replace(name="") for each in axes)
     columns = columns if columns.labels or rows.size != columns.size else rows
     return Binning((axis._replace(name=""),) * 2).placed(Contents(values, None, (rows, columns)))[0]
 
 
-def _require_positions(axes: tuple[Axis, ...], binnings: Sequence[Binning]) -> None:
+def _require_positions(axes: tuple[HistogramAxis, ...], binnings: Sequence[Binning]) -> None:
     for binning in (Binning(axes), *binnings):
         binning.require_order()
     if any(own.labels for own in axes) and any(a.labels for b in binnings for a in b.axes):

@@ -9,7 +9,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
-from muhat.model.building.axes import Axis, Binning, Contents, root_axis
+from muhat.model.building.axes import Binning, Contents, HistogramAxis, root_axis
 from muhat.model.validate import require_bins
 
 _UNNAMED = (None, "xaxis", "yaxis", "zaxis")
@@ -117,7 +117,7 @@ def _from_template(template: Template) -> Contents:
     if template.edges is None:
         return Contents(values, errors, axes)
     edges = Binning(axes).with_edges(as_edges(template.edges, values.size))
-    axis = axes[0] if len(axes) == 1 else Axis(values.size)
+    axis = axes[0] if len(axes) == 1 else HistogramAxis(values.size)
     flat = None if errors is None else errors.ravel()
     return Contents(values.ravel(), flat, (axis._replace(edges=edges),))
 
@@ -137,7 +137,7 @@ def _from_array(what: str, source: Any) -> Contents:
             return cut
     else:
         values = np.atleast_1d(values.squeeze())
-        axes = list(map(Axis, values.shape))
+        axes = list(map(HistogramAxis, values.shape))
     flat = len(axes) == 1 and axes[0].labels is None and axes[0].edges is None
     return Contents(values, None, () if flat else tuple(axes))
 
@@ -151,15 +151,15 @@ def _from_intervals(index: list[Any], values: Floats, name: str) -> Contents | N
     if (lows[1:] != highs[:-1]).any():
         return None
     shuffled = bool((np.diff(order) < 0).any())
-    axis = Axis(len(index), name, np.append(lows, highs[-1]), shuffled=shuffled)
+    axis = HistogramAxis(len(index), name, np.append(lows, highs[-1]), shuffled=shuffled)
     return Contents(values[order], None, (axis,))
 
 
-def _index_axis(index: Any, size: int) -> Axis:
+def _index_axis(index: Any, size: int) -> HistogramAxis:
     """The default index of 0, 1, 2... says nothing about the bins."""
     entries = [] if index is None else list(index)
     name = getattr(index, "name", None)
-    axis = Axis(size, "" if name is None else str(name))
+    axis = HistogramAxis(size, "" if name is None else str(name))
     if not entries or (name is None and entries == list(range(size))):
         return axis
     numeric = all(isinstance(entry, Real) for entry in entries)
@@ -199,14 +199,14 @@ def _stored_by_root(histogram: Any) -> Floats | None:
     return squares.reshape(shape, order="F")[(slice(1, -1),) * len(shape)]
 
 
-def _histogram_axis(axis: Any) -> Axis:
+def _histogram_axis(axis: Any) -> HistogramAxis:
     if hasattr(axis, "member"):  # uproot lists labels in the order in which they were set
         stored = enumerate(axis.member("fLabels", none_if_missing=True) or (), start=1)
         by_bin = {label.member("@fUniqueID") or place: str(label) for place, label in stored}
         labels = [by_bin.get(i + 1, "") for i in range(len(axis))] if by_bin else []
         return root_axis(np.asarray(axis.edges(), dtype=float), labels)
     name = getattr(axis, "name", None)
-    found = Axis(size := len(axis), "" if name in _UNNAMED else str(name))
+    found = HistogramAxis(size := len(axis), "" if name in _UNNAMED else str(name))
     if axis.traits.discrete:
         grows = getattr(axis.traits, "growth", False)
         return found._replace(labels=tuple(_label(axis[i]) for i in range(size)), grows=grows)

@@ -16,7 +16,7 @@ from muhat.model.functions.principal_axes import Axes, principal_axes
 _MAX_ROUNDS = 8
 
 
-class End(NamedTuple):
+class AxisMinimum(NamedTuple):
     x: Floats
     value: float
     converged: bool
@@ -26,7 +26,7 @@ class End(NamedTuple):
 
 def descend_along_axes(
     nll: Callable[[Floats], float], x: Floats, region: Region, held: Flags, effort: Effort
-) -> End:
+) -> AxisMinimum:
     """The gradient in a `held` parameter is that of its profile, which no rounding of x spoils."""
     (free, bounds, _), value, near = region, nll(x), _within(x, region, 0.0)
     for _ in range(_MAX_ROUNDS):
@@ -45,14 +45,14 @@ def descend_along_axes(
         if as_predicted and gain < min(100 * tolerance, 0.1):
             gradient = np.zeros(len(x))
             gradient[own] = (axes.slopes + step)[: len(own)] / lengths
-            return End(moved(step), value - gain, True, axes, gradient)
+            return AxisMinimum(moved(step), value - gain, True, axes, gradient)
         if not as_predicted:
             step = _descent(nll, moved, room, Effort(tolerance, -1.0, 0))
         last, value = value, nll(x := moved(step))
         near |= _within(x, region, np.linalg.norm(axes.basis, axis=1))
         if value > last - tolerance and (apart | ~near).all():
-            return End(x, value, True, axes)  # on a kink or at a wall
-    return End(x, value, False, axes)
+            return AxisMinimum(x, value, True, axes)  # on a kink or at a wall
+    return AxisMinimum(x, value, False, axes)
 
 
 def _within(x: Floats, region: Region, reach: Floats | float) -> Flags:

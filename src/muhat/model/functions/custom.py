@@ -55,6 +55,10 @@ class CustomChannel(WrittenChannel):
     asimov: Named | None = None
     columns: Mapping[str, Floats] = field(default_factory=dict)
 
+    @property
+    def identity(self) -> object:
+        return self.columns
+
     def variables(self) -> tuple[str, ...]:
         return tuple(self.columns)
 

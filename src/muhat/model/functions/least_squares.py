@@ -19,7 +19,7 @@ from muhat.kernels.parametric import sums
 from muhat.model.building.arrays import finite_numbers, require_same_rows
 from muhat.model.building.options import DEFAULT_CHANNEL, Options, own_setup, require_covariance
 from muhat.model.building.uncertainties import split_covariance
-from muhat.model.channel import CompiledChannel, Evaluation, Prediction, Variant, undefined
+from muhat.model.channel import ChannelLayout, CompiledChannel, Evaluation, Variant, undefined
 from muhat.model.functions.bridge import ChannelBridge
 from muhat.model.functions.calling import Named, one_each
 from muhat.model.functions.differences import NOISY, Differences
@@ -55,6 +55,10 @@ class PointChannel(WrittenChannel):
 
     points: Points
     loss: str = "squares"
+
+    @property
+    def identity(self) -> object:
+        return self.points
 
     def variables(self) -> tuple[str, ...]:
         return ("x",) if isinstance(self.function, str) else ()
@@ -126,7 +130,7 @@ class Squares(CompiledChannel):
         colouring = (
             np.zeros((0, 0)) if points.colouring is None else np.ascontiguousarray(points.colouring)
         )
-        record = sums.Points(
+        record = sums.PointSum(
             memory.stages, plan.new_slopes(), points.x, points.errors, colouring, self._loss,
             calibration(self._loss), np.zeros((1 + plan.rows, count)), np.zeros(count),
         )  # fmt: skip
@@ -140,8 +144,8 @@ class Squares(CompiledChannel):
             self.description, points=self.points._replace(y=data[: len(self.data)].copy())
         )
 
-    def prediction(self) -> Prediction:
-        return Prediction(self.name, None, self.data, (("curve", ()),))
+    def prediction(self) -> ChannelLayout:
+        return ChannelLayout(self.name, None, self.data, (("curve", ()),))
 
     def yields(self, x: Floats) -> Floats:
         return self.asimov(x)[None]

@@ -25,7 +25,7 @@ _GAUSSIAN_REACH = 38.0  # beyond this a Gaussian underflows
 _DEEPEST_TAIL = 4e6
 
 
-class Curve(NamedTuple):
+class ShapeCurve(NamedTuple):
     value: Scaled
     landmarks: Sequence[Operand] = ()  # between them it is smooth, and hides no peak
     integral: Integral | None = None  # in closed form
@@ -67,7 +67,7 @@ def _normal_between(low: Operand, high: Operand, like: Node) -> Scaled:
     return summed([normal_cdf(inner), normal_cdf(outer).times(-1.0)])
 
 
-def gaussian(x: Node, ends: Ends, mean: Node, sigma: Node) -> Curve:
+def gaussian(x: Node, ends: Ends, mean: Node, sigma: Node) -> ShapeCurve:
     sigma = _width(mean, sigma, ends)
 
     def standard(at: Node) -> Node:
@@ -79,18 +79,20 @@ def gaussian(x: Node, ends: Ends, mean: Node, sigma: Node) -> Curve:
 
     z, reach = standard(x), _GAUSSIAN_REACH * sigma
     marks = _around(mean, sigma, _GAUSSIAN_MARKS)
-    return Curve(Scaled.exp(z * z * -0.5), marks, integral, (mean - reach, mean + reach))
+    return ShapeCurve(Scaled.exp(z * z * -0.5), marks, integral, (mean - reach, mean + reach))
 
 
-def bifurcated_gaussian(x: Node, ends: Ends, mean: Node, sigma: Node, sigma_high: Node) -> Curve:
+def bifurcated_gaussian(
+    x: Node, ends: Ends, mean: Node, sigma: Node, sigma_high: Node
+) -> ShapeCurve:
     below, above = _width(mean, sigma, ends), _width(mean, sigma_high, ends)
     z = (x - mean) * call("where", call("<", x, mean), 1 / below, 1 / above)
     marks = [mean + width * mark for width in (-below, above) for mark in (0, *_GAUSSIAN_MARKS)]
     support = mean - _GAUSSIAN_REACH * below, mean + _GAUSSIAN_REACH * above
-    return Curve(Scaled.exp(z * z * -0.5), marks, None, support)
+    return ShapeCurve(Scaled.exp(z * z * -0.5), marks, None, support)
 
 
-def crystal_ball(x: Node, ends: Ends, mean: Node, sigma: Node, **tails: Node) -> Curve:
+def crystal_ball(x: Node, ends: Ends, mean: Node, sigma: Node, **tails: Node) -> ShapeCurve:
     sigma, marks = _width(mean, sigma, ends), [mean]
     z, sides = (x - mean) * (1 / sigma), []
     for sign, suffix in ((-1, ""), (1, "_high")):
@@ -102,21 +104,21 @@ def crystal_ball(x: Node, ends: Ends, mean: Node, sigma: Node, **tails: Node) ->
         marks += [mean + sigma * (sign * (alpha + mark)) for mark in (0, 2, 7, 25, 120, 800)]
     low = call("<", z, 0.0)
     alpha, n = (call("where", low, *pair) for pair in zip(*sides, strict=True))
-    return Curve(Scaled.exp(CRYSTAL_BALL.function(call("where", low, -z, z), alpha, n)), marks)
+    return ShapeCurve(Scaled.exp(CRYSTAL_BALL.function(call("where", low, -z, z), alpha, n)), marks)
 
 
-def breit_wigner(x: Node, ends: Ends, mean: Node, width: Node) -> Curve:
+def breit_wigner(x: Node, ends: Ends, mean: Node, width: Node) -> ShapeCurve:
     half = 0.5 * _positive(width)
     z = (x - mean) * (1 / half)
-    return Curve(Scaled.plain(1 / (1 + z * z)), _around(mean, half, _HEAVY_MARKS))
+    return ShapeCurve(Scaled.plain(1 / (1 + z * z)), _around(mean, half, _HEAVY_MARKS))
 
 
-def voigt(x: Node, ends: Ends, mean: Node, sigma: Node, width: Node) -> Curve:
+def voigt(x: Node, ends: Ends, mean: Node, sigma: Node, width: Node) -> ShapeCurve:
     """Re w(z), with z = (x − mean + i·width/2)/(σ√2)."""
     inverse = math.sqrt(0.5) / _positive(sigma)
     half = 0.5 * call("where", call("<", width, 0.0), math.nan, width)
     value = VOIGT.function((x - mean) * inverse, half * inverse)
-    return Curve(Scaled.plain(value), _around(mean, 1.5 * sigma + half, _HEAVY_MARKS))
+    return ShapeCurve(Scaled.plain(value), _around(mean, 1.5 * sigma + half, _HEAVY_MARKS))
 
 
 def _asinh(z: Node) -> Node:
@@ -124,7 +126,7 @@ def _asinh(z: Node) -> Node:
     return sign * call("log", sign * z + call("sqrt", 1 + z * z))
 
 
-def johnson(x: Node, ends: Ends, mean: Node, width: Node, gamma: Node, delta: Node) -> Curve:
+def johnson(x: Node, ends: Ends, mean: Node, width: Node, gamma: Node, delta: Node) -> ShapeCurve:
     """Johnson's S_U: γ + δ·asinh((x − mean)/width) is a standard Gaussian."""
     width, delta = _positive(width), _positive(delta)
 
@@ -138,7 +140,7 @@ def johnson(x: Node, ends: Ends, mean: Node, width: Node, gamma: Node, delta: No
     z, u = (x - mean) * (1 / width), standard(x)
     growths = [call("exp", (mark - gamma) / delta) for mark in (-8, -5, -3, -1.5, 0, 1.5, 3, 5, 8)]
     marks = [mean + 0.5 * width * (growth - 1 / growth) for growth in growths]
-    return Curve(Scaled(1 / call("sqrt", 1 + z * z), u * u * -0.5), marks, integral)
+    return ShapeCurve(Scaled(1 / call("sqrt", 1 + z * z), u * u * -0.5), marks, integral)
 
 
 @cache
@@ -162,7 +164,7 @@ def _landau_table() -> tuple[Floats, Floats]:
     return edges, np.column_stack([centres, coefficients / 0.0625 ** np.arange(8, -1, -1)])
 
 
-def landau(x: Node, ends: Ends, mean: Node, width: Node) -> Curve:
+def landau(x: Node, ends: Ends, mean: Node, width: Node) -> ShapeCurve:
     """As ROOT's TMath::Landau, whose peak lies 0.22 widths below `mean`."""
     width, (edges, table) = _positive(width), _landau_table()
     scaled = call("max", (x - mean) * (1 / width), math.sinh(edges[0]))
@@ -170,7 +172,7 @@ def landau(x: Node, ends: Ends, mean: Node, width: Node) -> Curve:
     inside = call("min", s, edges[-1])
     logarithm = piece(bin_number(inside, edges), table, inside) - 2 * (s - inside)
     marks = [mean + width * mark for mark in (-4.5, -3, -1.5, 0.5, 4, 12, 40, 200, 1500)]
-    return Curve(
+    return ShapeCurve(
         Scaled.exp(logarithm - call("exp", -1 - scaled)), marks, None, (mean - 8 * width, math.inf)
     )
 
@@ -202,21 +204,21 @@ def _falling_marks(slope: Node, ends: Ends) -> list[Operand]:
     ]
 
 
-def exponential(x: Node, ends: Ends, slope: Node) -> Curve:
+def exponential(x: Node, ends: Ends, slope: Node) -> ShapeCurve:
     if math.isinf(origin := ends[0] if ends[0] > -math.inf else ends[1]):
         raise InputError("An exponential needs a range with a finite end.")
 
     def integral(low: Operand, high: Operand) -> Scaled:
         return _exponential_integral(slope, low, high, origin)
 
-    return Curve(Scaled.exp(slope * (x - origin)), _falling_marks(slope, ends), integral)
+    return ShapeCurve(Scaled.exp(slope * (x - origin)), _falling_marks(slope, ends), integral)
 
 
 def _signs(sides: str) -> list[float]:
     return {"positive": [1.0], "negative": [-1.0], "both": [1.0, -1.0]}[sides]
 
 
-def decay(x: Node, ends: Ends, lifetime: Node, sides: str = "positive") -> Curve:
+def decay(x: Node, ends: Ends, lifetime: Node, sides: str = "positive") -> ShapeCurve:
     """exp(−|x|/lifetime), on one side of zero or on both."""
     slope, signs, zero = -1 / _positive(lifetime), _signs(sides), x.graph.zero
 
@@ -230,12 +232,12 @@ def decay(x: Node, ends: Ends, lifetime: Node, sides: str = "positive") -> Curve
     factor = x.graph.one if len(signs) == 2 else call("<=", 0.0, signs[0] * x)
     marks: list[Any] = [0.0, *(lifetime * (sign * mark) for sign in signs for mark in (4, 12, 35))]
     support = (-math.inf if -1 in signs else 0.0), (math.inf if 1 in signs else 0.0)
-    return Curve(Scaled(factor, slope * call("abs", x)), marks, integral, support)
+    return ShapeCurve(Scaled(factor, slope * call("abs", x)), marks, integral, support)
 
 
 def smeared_decay(
     x: Node, mean: Node, sigma: Node, lifetime: Node, sides: str = "positive"
-) -> Curve:
+) -> ShapeCurve:
     """A decay convolved with a Gaussian of unit area.
 
     On the positive side that is g = exp(c²/2 − c·z)·Φ(z − c), with z = (x − mean)/σ and
@@ -260,10 +262,10 @@ def smeared_decay(
 
     marks = _around(mean, sigma, _GAUSSIAN_MARKS)
     marks += [mean + lifetime * (sign * mark) for sign in signs for mark in (4, 12, 35)]
-    return Curve(summed(side(sign * standard(x)) for sign in signs), marks, integral)
+    return ShapeCurve(summed(side(sign * standard(x)) for sign in signs), marks, integral)
 
 
-def power_law(x: Node, ends: Ends, power: Node) -> Curve:
+def power_law(x: Node, ends: Ends, power: Node) -> ShapeCurve:
     if not ends[0] > 0:
         raise InputError("A power law needs a range above zero.")
     origin = math.log(ends[0])
@@ -273,12 +275,12 @@ def power_law(x: Node, ends: Ends, power: Node) -> Curve:
         return _exponential_integral(power + 1, a, b, origin).times(ends[0])
 
     marks = ends[0] * 2.0 ** np.arange(1, 12)
-    return Curve(
+    return ShapeCurve(
         Scaled.exp(power * (call("log", x) - origin)), marks.tolist(), integral, (0.0, math.inf)
     )
 
 
-def argus(x: Node, ends: Ends, endpoint: Node, curvature: Node, power: Operand = 0.5) -> Curve:
+def argus(x: Node, ends: Ends, endpoint: Node, curvature: Node, power: Operand = 0.5) -> ShapeCurve:
     """x·uᵖ·exp(curvature·u) with u = 1 − (x/endpoint)², from zero up to the endpoint."""
     endpoint = _positive(endpoint)
     u = (endpoint - x) * (endpoint + x) * (1 / (endpoint * endpoint))
@@ -291,7 +293,7 @@ def argus(x: Node, ends: Ends, endpoint: Node, curvature: Node, power: Operand =
         *(endpoint - length * share for share in (*0.1 ** np.arange(1, 13), 0.0)),
     ]
     value = Scaled(x * inside, power * call("log", u) + curvature * u)
-    return Curve(value, marks, None, (0.0, endpoint))
+    return ShapeCurve(value, marks, None, (0.0, endpoint))
 
 
 def _across(x: Node, ends: Ends) -> Node:
@@ -312,30 +314,30 @@ def any_negative(values: Sequence[Node]) -> Node:
     return sum((call("<", value, 0.0) for value in values), values[0].graph.zero)
 
 
-def polynomial(x: Node, ends: Ends, coefficients: Sequence[Node]) -> Curve:
+def polynomial(x: Node, ends: Ends, coefficients: Sequence[Node]) -> ShapeCurve:
     _across(x, ends)
     value = coefficients[-1]
     for coefficient in (*coefficients[-2::-1], x.graph.one):
         value = value * x + coefficient
-    return Curve(Scaled.plain(value), doubt=1.0)
+    return ShapeCurve(Scaled.plain(value), doubt=1.0)
 
 
-def chebyshev(x: Node, ends: Ends, coefficients: Sequence[Node]) -> Curve:
+def chebyshev(x: Node, ends: Ends, coefficients: Sequence[Node]) -> ShapeCurve:
     basis = [x.graph.one, t := 2 * _across(x, ends) - 1]
     while len(basis) <= len(coefficients):
         basis.append(2 * t * basis[-1] - basis[-2])
     swing = sum((call("abs", coefficient) for coefficient in coefficients), x.graph.zero)
-    return Curve(_combination(coefficients, basis[1:], 1.0), doubt=call("<", 1.0, swing))
+    return ShapeCurve(_combination(coefficients, basis[1:], 1.0), doubt=call("<", 1.0, swing))
 
 
-def bernstein(x: Node, ends: Ends, coefficients: Sequence[Node]) -> Curve:
+def bernstein(x: Node, ends: Ends, coefficients: Sequence[Node]) -> ShapeCurve:
     t, degree = _across(x, ends), len(coefficients) - 1
     rising, falling = [x.graph.one], [x.graph.one]
     for _ in range(degree):
         rising, falling = [*rising, rising[-1] * t], [falling[0] * (1 - t), *falling]
     weighted = [math.comb(degree, k) * coefficient for k, coefficient in enumerate(coefficients)]
     basis = [up * down for up, down in zip(rising, falling, strict=True)]
-    return Curve(_combination(weighted, basis), doubt=any_negative(coefficients))
+    return ShapeCurve(_combination(weighted, basis), doubt=any_negative(coefficients))
 
 
 def linear_in(values: Sequence[Node], table_of: Callable[[Floats], Node]) -> Node:
@@ -347,7 +349,7 @@ def linear_in(values: Sequence[Node], table_of: Callable[[Floats], Node]) -> Nod
     return total
 
 
-def spline(x: Node, ends: Ends, knots: Sequence[Node], values: Sequence[Node]) -> Curve:
+def spline(x: Node, ends: Ends, knots: Sequence[Node], values: Sequence[Node]) -> ShapeCurve:
     """The natural cubic spline through the values, which stays level beyond the outer knots."""
     from scipy.interpolate import CubicSpline
 
@@ -359,7 +361,7 @@ def spline(x: Node, ends: Ends, knots: Sequence[Node], values: Sequence[Node]) -
         coefficients = CubicSpline(edges, heights, bc_type="natural").c.T
         return piece(number, np.column_stack([edges[:-1], coefficients]), inside)
 
-    return Curve(Scaled.plain(linear_in(values, table_of)), edges.tolist(), doubt=1.0)
+    return ShapeCurve(Scaled.plain(linear_in(values, table_of)), edges.tolist(), doubt=1.0)
 
 
 CURVES: dict[str, Callable[..., Any]] = {

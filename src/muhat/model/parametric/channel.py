@@ -17,7 +17,7 @@ from muhat.core.parameters import Parameters
 from muhat.kernels.likelihood import CURVATURE
 from muhat.kernels.parametric.quadrature import EVEN_PANELS, NOISE
 from muhat.kernels.parametric.sums import COUNT, HEADER, WEIGHTED
-from muhat.model.channel import CompiledChannel, Peak, Prediction, Variant, padded_rows
+from muhat.model.channel import ChannelLayout, CompiledChannel, Peak, Variant, padded_rows
 from muhat.model.constraints import poisson_constant
 from muhat.model.functions.differences import Differences, cross_derivatives, hessian_from_gradients
 from muhat.model.parametric.data import ParametricChannel
@@ -36,7 +36,7 @@ _NO_WALL = math.inf  # as a softness
 _MISSED = 1e-2  # a change in −ln L, on finer panels, that shows a feature which the others missed
 
 
-class Events(CompiledChannel):
+class ParametricLikelihood(CompiledChannel):
     """Σ yields − Σ w·ln ρ(x) if extended; otherwise −Σ w·ln f(x) for a density of integral 1."""
 
     def __init__(self, description: ParametricChannel, inputs: Parameters) -> None:
@@ -487,15 +487,15 @@ class Events(CompiledChannel):
             )
         return found
 
-    def prediction(self) -> Prediction:
+    def prediction(self) -> ChannelLayout:
         description, total = self.description, self.description.shape
         scalings = ((size,) if isinstance(size, str) else () for size in sizes_of(total)[0])
         samples = tuple(zip(labels_of(total), scalings, strict=True))
         if description.weights is None or not self.is_binned:
-            return Prediction(self.name, None, np.array([self.total]), samples)
+            return ChannelLayout(self.name, None, np.array([self.total]), samples)
         bins = description.bins
         whole = len(bins) == 2 and np.array_equal(bins[0, 1:], bins[1, :-1])
-        return Prediction(
+        return ChannelLayout(
             self.name,
             np.append(bins[0], bins[1, -1]) if whole else None,
             description.weights,

@@ -61,6 +61,10 @@ class ParametricChannel(OtherChannel):
     weight_errors: WeightErrors | None = None
     kept: Flags | None = None  # which of the user's events these are, if some lay outside the range
 
+    @property
+    def identity(self) -> object:
+        return self.events
+
     def variables(self) -> tuple[str, ...]:
         return tuple(observable.name for observable in self.observables)
 
@@ -88,9 +92,9 @@ class ParametricChannel(OtherChannel):
         return replace(plain, weights=counts.reshape([*map(len, used)])[np.ix_(*used)].ravel()), []
 
     def compiled(self, inputs: Parameters) -> "CompiledChannel":
-        from muhat.model.parametric.channel import Events
+        from muhat.model.parametric.channel import ParametricLikelihood
 
-        return Events(self, inputs)
+        return ParametricLikelihood(self, inputs)
 
     @property
     def is_binned(self) -> bool:

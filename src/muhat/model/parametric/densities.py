@@ -21,7 +21,7 @@ from muhat.model.parametric.algebra import (
     constant,
     multiplied,
 )
-from muhat.model.parametric.catalogue import Curve
+from muhat.model.parametric.catalogue import ShapeCurve
 from muhat.model.parametric.scaled import Scaled, from_formula
 from muhat.model.parametric.shapes import KINDS, PEAKS, Shape, sizes_of
 from muhat.model.parametric.steps import bin_number, piece
@@ -179,14 +179,16 @@ class Densities(Algebra):
 
     def _curve(
         self, shape: Shape, at: Mapping[str, Node], ends: tuple[float, float] | None = None
-    ) -> Curve:
+    ) -> ShapeCurve:
         """Of a built-in shape. Its closed forms hold if its arguments lack its observable."""
         (name,) = shape.given["observable"]
         x, arguments = self._named(name, at), self._arguments(shape, at)
-        curve: Curve = catalogue.CURVES[shape.kind](x, ends or self.axes[name].ends, **arguments)
+        curve: ShapeCurve = catalogue.CURVES[shape.kind](
+            x, ends or self.axes[name].ends, **arguments
+        )
         self.doubts.append(curve.doubt if not getattr(curve.doubt, "columns", ()) else 1.0)
         if any(name in names_in(text) for _, text in shape.formulas()):
-            return Curve(curve.value, [math.nan])
+            return ShapeCurve(curve.value, [math.nan])
         return curve
 
     def _leaf(self, shape: Shape, at: Mapping[str, Node]) -> Factor:
@@ -227,7 +229,7 @@ class Densities(Algebra):
             self.peaks.append((shape.given["observable"][0], mean))
         return self._factor(self._curve(shape, at), min(variables[0].columns))
 
-    def _factor(self, curve: Curve, name: str) -> Factor:
+    def _factor(self, curve: ShapeCurve, name: str) -> Factor:
         def integral(over: str, limits: Limits) -> Density | None:
             return constant(curve.integral(*limits)) if curve.integral and over == name else None
 
@@ -337,7 +339,7 @@ class Densities(Algebra):
             alone = self._factor(whole, u.detail)
         else:
             smear, alone = (
-                Curve(self._leaf(resolution, {name: x - v}).value),
+                ShapeCurve(self._leaf(resolution, {name: x - v}).value),
                 self._leaf(resolution, {name: u}),
             )
         length = span[1] - span[0]

@@ -147,7 +147,9 @@ class _Terms:
         each = (_CELLS / np.prod([len(line) for line in lines])) ** (1 / len(names))
         edges = [_own_edges(self.density.panels(name), each) for name in names]
         corners = np.array(np.meshgrid(*edges, *lines, indexing="ij"))
-        tops = self._logs(plan, corners.reshape(len(corners), -1)).reshape(corners.shape[1:])
+        tops: Floats = self._logs(plan, corners.reshape(len(corners), -1)).reshape(
+            corners.shape[1:]
+        )
         for axis in range(tops.ndim):
             tops = np.maximum(np.delete(tops, 0, axis), np.delete(tops, -1, axis))
         sizes, volumes = tops.shape[: len(names)], np.ones(1)

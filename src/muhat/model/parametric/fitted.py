@@ -16,7 +16,7 @@ from muhat.model.parametric.likelihood import DensityPrograms, as_window
 from muhat.model.parametric.programs import Plan
 
 if TYPE_CHECKING:
-    from muhat.model.parametric.channel import Events
+    from muhat.model.parametric.channel import ParametricLikelihood
 
 # The nodes of a grid in all observables, and the rows that stand for the given ones.
 _MOST_NODES, _GRID_ROWS, _PROJECTION_ROWS, _PANEL_ROWS = 400_000, 16, 200, 5
@@ -24,7 +24,7 @@ _GOOD_GRID, _POOR_GRID = 0.003, 0.05  # its error, in standard deviations of a y
 _EVEN_PANELS = 48  # at least, in one observable, so that events can be counted at the nodes
 
 
-class Grid(NamedTuple):
+class QuadratureGrid(NamedTuple):
     """Gauss-Legendre nodes in the own observables, for each typical row of the given ones."""
 
     points: Floats  # (observable, node)
@@ -59,7 +59,9 @@ def every_pair(first: Floats, second: Floats) -> Floats:
 class FittedDensity:
     """Results are in events, and have a row for each component. If `checked`, NaN is an error."""
 
-    def __init__(self, channel: "Events", programs: DensityPrograms, x: Floats) -> None:
+    def __init__(
+        self, channel: "ParametricLikelihood", programs: DensityPrograms, x: Floats
+    ) -> None:
         self.channel, self.programs, self.x = channel, programs, x
         self.is_given = np.array([axis.is_given for axis in programs.axes])
 
@@ -111,7 +113,7 @@ class FittedDensity:
         for name, values in zip(self.programs.given, rows, strict=True):
             shares = shares * inside(values, window[name]) if window and name in window else shares
         distinct, which = np.unique(rows, axis=1, return_inverse=True)
-        shares = 1.0 * np.bincount(which.ravel(), shares)
+        shares = np.bincount(which.ravel(), shares).astype(float)
         if len(shares) <= most:
             return distinct, shares
         # Groups of equal weight, each with its middle row.
@@ -175,7 +177,7 @@ class FittedDensity:
         ends = np.clip(np.ravel(axis.pieces), *axis.span)
         return np.union1d(steps.trails(plan.memory(self.channel.settings)), ends)
 
-    def grid(self, densities: Sequence["FittedDensity"]) -> Grid:
+    def grid(self, densities: Sequence["FittedDensity"]) -> QuadratureGrid:
         """One that resolves all of these. In several observables, the smallest that will do."""
         axes = [axis for axis in self.programs.axes if not axis.is_given]
         edges = [np.unique(np.hstack([d.panels(axis.name) for d in densities])) for axis in axes]
@@ -207,12 +209,14 @@ class FittedDensity:
             )
         return grid
 
-    def _integrals_on(self, grid: Grid) -> Floats:
+    def _integrals_on(self, grid: QuadratureGrid) -> Floats:
         columns = np.vstack([grid.points[~self.is_given], grid.points[self.is_given]])
         plan = self.programs.components(tuple(self.programs.own), (), ())
         return np.asarray(np.split(self.run(plan, columns), 2)[1] @ grid.weights)
 
-    def _grid(self, edges: Sequence[Floats], order: int, rows: Floats, shares: Floats) -> Grid:
+    def _grid(
+        self, edges: Sequence[Floats], order: int, rows: Floats, shares: Floats
+    ) -> QuadratureGrid:
         axes = [axis for axis in self.programs.axes if not axis.is_given]
         shares = np.maximum(shares, 0)
         positions, rule = np.polynomial.legendre.leggauss(order)
@@ -227,11 +231,11 @@ class FittedDensity:
             )
         table = np.empty((len(self.is_given), len(weights) * len(shares)))
         table[np.argsort(self.is_given, kind="stable")] = every_pair(points, rows)
-        return Grid(
+        return QuadratureGrid(
             table, np.outer(weights, shares / shares.sum()).ravel(), lines, rows, self.is_given
         )
 
-    def means_on(self, grid: Grid) -> Floats:
+    def means_on(self, grid: QuadratureGrid) -> Floats:
         """The events that each node stands for."""
         points = dict(zip((axis.name for axis in self.programs.axes), grid.points, strict=True))
         means: Floats = np.maximum(self.projected(points).sum(axis=0), 0) * grid.weights

@@ -12,7 +12,7 @@ from muhat.core.arrays import Floats
 from muhat.core.expression import Node, call, gradient
 from muhat.kernels.backend.simd import LANES, aligned
 from muhat.kernels.parametric.quadrature import NEGATIVE
-from muhat.kernels.parametric.sums import Events, events_nll
+from muhat.kernels.parametric.sums import EventSum, events_nll
 from muhat.model.channel import Variant
 from muhat.model.formulas import integers
 from muhat.model.parametric import steps
@@ -148,7 +148,7 @@ class DensityPrograms:
         scale = events_per_unit * (
             _SLIVER ** -len(self.axes) if self.blueprint.is_binned else volume
         )
-        record = Events(
+        record = EventSum(
             memory.stages, self._sum.new_slopes(), bins.ravel(), *self._cells,
             memory.settings[NEGATIVE:],
             self._guards.flatten(), self._followers, scale, aligned(3, self._chunk),

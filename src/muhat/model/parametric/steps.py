@@ -181,8 +181,8 @@ class _Table:
         integrand, inner = self.inner.placed(scope, operands), self.inner
         panels = tables.MAX_PANELS + inner.most_edges
 
-        def make(memory: Memory) -> tuple[Any, tables.Table]:
-            memory.by_step[self] = record = tables.Table(
+        def make(memory: Memory) -> tuple[Any, tables.PiecewiseTable]:
+            memory.by_step[self] = record = tables.PiecewiseTable(
                 integrand(memory), np.array(inner.hints.span), results[0], np.zeros(panels + 1),
                 np.zeros(1, np.int64), aligned(panels, NODES, padded(len(inner.nodes))),
                 np.empty(panels),

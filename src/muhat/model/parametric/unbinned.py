@@ -110,10 +110,9 @@ def binned(
         Observable(n, _on_edges(ranges.get(n, (None, None)), e), e) for n, e in axes.items()
     )
     used = np.ix_(*(bins_within(axes[name], pieces) for name, pieces, _ in observables))
-    counts, squares = (
-        None if a is None else a.reshape([len(e) - 1 for e in axes.values()])[used].ravel()
-        for a in (counts, squares)
-    )
+    sizes = [len(e) - 1 for e in axes.values()]
+    counts = counts.reshape(sizes)[used].ravel()
+    squares = None if squares is None else squares.reshape(sizes)[used].ravel()
     channel = ParametricChannel(
         DEFAULT_CHANNEL, observables, _NO_SHAPE, np.zeros((len(axes), 0)), counts, squares
     )

@@ -20,7 +20,7 @@ from muhat.kernels.minimiser.metric import Metric
 from muhat.kernels.probes import Probes
 from muhat.kernels.templates import jacobian, likelihood, suspects
 from muhat.kernels.templates.batches import along_signal, totals_each
-from muhat.kernels.templates.state import TINY, Memory
+from muhat.kernels.templates.state import TINY, Intermediates
 from muhat.model.channel import owned
 from muhat.model.description import Description
 from muhat.model.formulas import FormulaGraph
@@ -176,9 +176,9 @@ class TemplateChannels:
         blocks = np.searchsorted(grid.blocks[:, 0], cells, "right") - 1
         return bool(on_block.max() > 1 or (on_block[blocks] + links > 1).any())
 
-    def _memory_at(self, state: State, x: Floats) -> Memory:
+    def _memory_at(self, state: State, x: Floats) -> Intermediates:
         totals_each(state, self._own.record, owned(x)[None], np.empty((1, 0)))
-        memory: Memory = self._own.record.memory
+        memory: Intermediates = self._own.record.memory
         return memory
 
     def _cell_yields(self, state: State, x: Floats) -> Floats:

@@ -8,7 +8,7 @@ from muhat.kernels.backend.simd import aligned, padded
 from muhat.kernels.likelihood import State
 from muhat.kernels.linear import ROWS_IN_CACHE
 from muhat.kernels.minimiser.metric import Metric
-from muhat.kernels.templates.hessian import Assembly, assemble
+from muhat.kernels.templates.hessian import HessianTables, assemble
 from muhat.kernels.templates.state import Templates
 from muhat.model.templates.layout import Layout
 
@@ -31,7 +31,7 @@ class HessianAssembler:
         half, scaling, shifting, shrinking, log_slopes, outer, _ = np.split(
             scratch, np.cumsum(heights)
         )
-        self._work = Assembly(
+        self._work = HessianTables(
             np.where(grid.column >= 0, grid.column, shared - 1 - grid.column),
             block,
             np.searchsorted(grid.links[:, 0], cells),

@@ -13,7 +13,7 @@ from muhat.core.parameters import Parameters
 from muhat.kernels.backend.simd import LANES, aligned, padded
 from muhat.kernels.constraints import Constraints
 from muhat.kernels.formulas import Formulas
-from muhat.kernels.templates.state import SCAN_POINTS, Grid, Memory, Scalars, Templates
+from muhat.kernels.templates.state import SCAN_POINTS, Grid, Intermediates, Scalars, Templates
 from muhat.model.description import BinFactor, Channel, Sample
 from muhat.model.formulas import FormulaGraph
 from muhat.model.templates.effects import rate_entries, rate_knobs, shape_knobs
@@ -244,7 +244,7 @@ class Layout:
             np.zeros(SCAN_POINTS),
             np.zeros(1, dtype=bool),
         ]
-        memory = Memory(*arrays)
+        memory = Intermediates(*arrays)
         memory.template_slope[:] = 1
         return Templates(
             self.grid,

@@ -29,7 +29,7 @@ _UNKNOWN: Nine = (math.nan,) * 9
 _SETTLED = 1e-6  # the squared step, in standard deviations, at which the passes end
 
 
-class Setup(NamedTuple):
+class TrackModel(NamedTuple):
     z: Floats
     material: Floats
     kink: Floats
@@ -53,7 +53,7 @@ class Scratch(NamedTuple):
     smoothed: Floats
 
 
-class Fits(NamedTuple):
+class TrackArrays(NamedTuple):
     """A row for each track."""
 
     states: Floats
@@ -101,7 +101,7 @@ def angle_variance(material: float, slope: Any, qop: Any, mass: float) -> Any:
 
 
 @inner
-def _start_on_chord(setup: Setup, hits: Floats, work: Scratch) -> None:
+def _start_on_chord(setup: TrackModel, hits: Floats, work: Scratch) -> None:
     first, last = -1, -1
     for k in range(hits.size):
         if work.weight[k]:
@@ -113,7 +113,7 @@ def _start_on_chord(setup: Setup, hits: Floats, work: Scratch) -> None:
 
 
 @inner
-def _linearise(setup: Setup, planes: int, known_qop: float, work: Scratch) -> bool:
+def _linearise(setup: TrackModel, planes: int, known_qop: float, work: Scratch) -> bool:
     """Link each state to the one that left the plane before. False if the path turns back."""
     path, links = work.path, work.links
     for k in range(planes - 1):
@@ -131,7 +131,7 @@ def _linearise(setup: Setup, planes: int, known_qop: float, work: Scratch) -> bo
 
 
 @inner
-def _filter(setup: Setup, hits: Floats, work: Scratch) -> None:
+def _filter(setup: TrackModel, hits: Floats, work: Scratch) -> None:
     known = prior_terms(setup.prior, work.path[0])[0]
     for k in range(hits.size):
         if k:
@@ -143,7 +143,7 @@ def _filter(setup: Setup, hits: Floats, work: Scratch) -> None:
 
 
 @inner
-def _smooth(setup: Setup, hits: Floats, work: Scratch) -> tuple[float, float, float]:
+def _smooth(setup: TrackModel, hits: Floats, work: Scratch) -> tuple[float, float, float]:
     """χ² of the hits and kinks, ln det of the fit's normal matrix, and the squared step."""
     later = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     chi2 = log_determinant = step = variance = 0.0
@@ -168,7 +168,9 @@ def _smooth(setup: Setup, hits: Floats, work: Scratch) -> tuple[float, float, fl
 
 
 @inner
-def _fit(setup: Setup, hits: Floats, known_qop: float, work: Scratch) -> tuple[float, float, bool]:
+def _fit(
+    setup: TrackModel, hits: Floats, known_qop: float, work: Scratch
+) -> tuple[float, float, bool]:
     """Filter and smooth, each time around the last result, until it settles (Gauss-Newton)."""
     _start_on_chord(setup, hits, work)
     chi2 = log_determinant = math.nan
@@ -192,7 +194,7 @@ def _fit(setup: Setup, hits: Floats, known_qop: float, work: Scratch) -> tuple[f
 
 @inner
 def _fit_in_reach(
-    setup: Setup, hits: Floats, known_qop: float, work: Scratch
+    setup: TrackModel, hits: Floats, known_qop: float, work: Scratch
 ) -> tuple[float, float, bool]:
     """The fit, which ends at the last hit if the track turns back before the last plane."""
     outcome, end = _fit(setup, hits, known_qop, work), hits.size
@@ -207,7 +209,7 @@ def _fit_in_reach(
 
 
 @inner
-def _find_pulls(hits: Floats, errors: Floats, work: Scratch, fits: Fits, track: int) -> int:
+def _find_pulls(hits: Floats, errors: Floats, work: Scratch, fits: TrackArrays, track: int) -> int:
     """Fill in residuals and pulls, and return the plane of the worst hit that is in the fit."""
     worst, largest = -1, 0.0
     for k in range(hits.size):
@@ -231,7 +233,7 @@ def _write(values: Nine, states: Floats, covariances: Floats, track: int, k: int
 
 
 @inner
-def _report(setup: Setup, work: Scratch, fits: Fits, track: int) -> None:
+def _report(setup: TrackModel, work: Scratch, fits: TrackArrays, track: int) -> None:
     seen = 0
     for k in range(setup.z.size):
         seen += work.weight[k] > 0
@@ -246,7 +248,12 @@ def _report(setup: Setup, work: Scratch, fits: Fits, track: int) -> None:
 
 @kernel
 def fit_each(
-    setup: Setup, hits: Floats, errors: Floats, known_qop: Floats, work: Scratch, fits: Fits
+    setup: TrackModel,
+    hits: Floats,
+    errors: Floats,
+    known_qop: Floats,
+    work: Scratch,
+    fits: TrackArrays,
 ) -> None:
     """Fit each row of `hits`. Where `known_qop` is 0, the fitted momentum sets the scattering."""
     for track in range(hits.shape[0]):

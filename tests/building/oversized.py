@@ -217,14 +217,11 @@ CASES = {
         "000 steps",
         lambda: card(
             1,
-            [
-                f"g{i} rateParam * * {'+'.join(f'sin(@0+{i + 1}{k})' for k in range(9))} f2"
-                for i in range(10**5)
-            ]
+            [f"g{i} rateParam * * {i + 1}.5{'*@0' * 60} f2" for i in range(2200)]
             + chained(2, "@0"),
         ),
     ),
-    "long sums": ("times their parameters", long_sums),
+    "long sums": ("times parameters", long_sums),
     "nested shapes": (
         "limit of 10",
         lambda: reduce(lambda s, _: Shape("product", shapes=[s]), range(11), Shape("uniform")),

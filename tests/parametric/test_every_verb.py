@@ -28,6 +28,7 @@ def control():
     builder.parameter("tilt", start=0)
     builder.function("step", "0.1*tilt")
     builder.formula(["1 - step", "1 + step"], samples="z")
+    builder.formula([1, "1 + step/2"], samples="z")
     builder.rate("theory", error=0.1, samples="z")
     return builder.build()
 
@@ -142,6 +143,10 @@ def test_yields_and_the_report(kind, tmp_path):
         assert channel.post_fit.total.value == pytest.approx(sum(channel.observed), rel=1e-4)
     report = muhat.write_report(fit.model, tmp_path / "report.html", skip=["limits"], seed=1)
     assert {"check", "fit", "interval", "significance", "impacts"} <= set(report.results)
+
+
+def test_lists_of_formulas_multiply():
+    assert control().expected({"mu": 0, "tilt": 2})["SR"] == pytest.approx([40, 66])
 
 
 def test_channels_agree_on_the_signal():

@@ -51,7 +51,9 @@ def peak():
         muhat.Shape("uniform", events="b", name=NUISANCE),
     ]
     events = np.r_[np.linspace(0, 5, 40), np.linspace(1.7, 2.3, 20)]
-    return muhat.fit(muhat.unbinned({CHANNEL: events}, shapes, range=(0, 5)))
+    return muhat.fit(
+        muhat.unbinned({CHANNEL: events}, shapes, range=(0, 5), constraints={"b": (40, 5)})
+    )
 
 
 def scan():

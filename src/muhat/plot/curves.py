@@ -253,6 +253,7 @@ def component_integrals(result: "Integral", ax: Axes) -> None:
     ax.errorbar(
         range(len(values)), list(values.values()), list(result.errors.values()), fmt="o", color=BLUE
     )
+    guide(ax, y=0)
     name_ticks(ax, list(values), "x")
     ax.set(ylabel="Events", xlim=(-0.5, len(values) - 0.5))
 

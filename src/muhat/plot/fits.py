@@ -85,19 +85,19 @@ def fitted_data(
         if channel.is_least_squares:
             drawers.append(partial(draw_squares, fit=fit, part=index, log=bool(log)))
             continue
-        variables = model.description.other_channels[index].variables()
+        axes = model.channel_at(channel.name, fit.values.vector)[0].description.axes
         drawers += [
             partial(
                 draw_events,
                 fit=fit,
                 channel=channel.name,
-                name=name,
+                name=axis.name,
                 window=range,
                 bins=bins,
                 log=bool(log),
             )
-            for name in variables
-            if observable in (None, name)
+            for axis in axes
+            if observable == axis.name or (observable is None and not axis.is_given)
         ]
     stacked = [c.name for c in model.description.channels if c.name in chosen]
     if stacked and part in (None, len(model.others)) and observable is None:

@@ -255,7 +255,8 @@ class _Study:
 
 def _ranked(study: _Study, threads: ThreadPoolExecutor) -> tuple[_Study, list[Impact]]:
     """A refit can find a lower minimum than the best fit. Then all start again from there."""
-    others = np.flatnonzero(study.region.fixing(study.index).free).tolist()
+    acting = study.model.narrowed(study.region, study.best.minimum.x)
+    others = np.flatnonzero(acting.fixing(study.index).free).tolist()
     again = partial(_Study, study.model, study.data, study.region, study.index, kind=study.kind)
     for _ in range(5):
         found, lowest, start = [], study.best.minimum.value - 1e-4, None

@@ -322,5 +322,7 @@ class Builder:
 
     def _finished(self, place: Place) -> Sample:
         fields: Any = {field: tuple(by.values()) for field, by in self._effects[place].items()}
-        fields["bin_formulas"] = (*fields.get("bin_formulas", ()), ())[0]
+        lists = fields.get("bin_formulas", ())
+        products = (f"({')*('.join(own)})" for own in zip(*lists, strict=True))
+        fields["bin_formulas"] = lists[0] if len(lists) == 1 else tuple(products)
         return dataclasses.replace(self._sample(place), **fields)

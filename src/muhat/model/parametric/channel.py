@@ -24,9 +24,11 @@ from muhat.model.parametric.data import ParametricChannel
 from muhat.model.parametric.densities import formulas_of, inputs_of, labels_of
 from muhat.model.parametric.fitted import FittedDensity
 from muhat.model.parametric.likelihood import Blueprint, DensityPrograms, shared_programs
+from muhat.model.parametric.peaks import peaks_of
 from muhat.model.parametric.scaled import Scaled
-from muhat.model.parametric.shapes import PEAKS, Shape, sizes_of
+from muhat.model.parametric.shapes import Shape, sizes_of
 from muhat.model.parametric.steps import MAX_EVEN_PANELS
+from muhat.model.parametric.support import require_support, vanishes
 
 MAX_VARIANTS, MAX_DRAWN = 1000, 100_000_000
 _DRIVEN_TO_ZERO = "The fit drives the density to zero in part of the range."
@@ -47,7 +49,7 @@ class ParametricLikelihood(CompiledChannel):
         self.weighted = description.variances is not None
         if self.weighted and self.total <= 0:
             raise InputError("The weights must have a positive sum.")
-        super().__init__(description, inputs, self._packed(description.events, description.weights))
+        super().__init__(description, inputs, self.packed(description.events, description.weights))
         # About the information of the equivalent unweighted events, beside any other channels.
         self.strength = 1 / description.event_weight
         self.resolution = 1e-14 * abs(self.total) * self.strength
@@ -135,15 +137,9 @@ class ParametricLikelihood(CompiledChannel):
         kinds = {shape.kind for shape in self.description.shape.walk()}
         may_vanish = self.is_written or kinds & {"histogram", "decay", "argus", "spline"}
         if not math.isfinite(self.value(start, self.data)) or (
-            may_vanish and self._vanishes(start)
+            may_vanish and vanishes(self, start)
         ):
-            self._require_support(start)
-
-    def _vanishes(self, x: Floats) -> bool:
-        """Whether the density is zero at some event or bin."""
-        columns = self.description.bins if self.is_binned else self.description.events
-        with self.slopes_only_in():
-            return not self.variants()[self.variant_at(x)].owner.results_at(x, columns, 1).all()
+            require_support(self, start)
 
     def _with_variant(self, x: Floats, number: int) -> Floats:
         x = x.copy()
@@ -162,7 +158,7 @@ class ParametricLikelihood(CompiledChannel):
         data, share = (
             (self.data, 1.0)
             if self.is_binned
-            else (self._packed(events, None), events.shape[1] / max(count, 1))
+            else (self.packed(events, None), events.shape[1] / max(count, 1))
         )
         for panels in (MAX_EVEN_PANELS, self.settings[EVEN_PANELS]):
             settings[EVEN_PANELS] = panels
@@ -171,51 +167,13 @@ class ParametricLikelihood(CompiledChannel):
         allowed = (tolerance + 30 * self.settings[NOISE] * count) * share + 1e-13 * abs(values[1])
         return bool(abs(values[0] - values[1]) > allowed)
 
-    def _require_support(self, start: Floats) -> None:
-        """Name what is wrong with the density at the start values, if anything is."""
-        description = self.description
-        weights = (
-            np.ones(description.events.shape[1])
-            if description.weights is None
-            else description.weights
-        )
-        movable = ~self.inputs.fixed & (self.strides == 0)
-        density = self.at(start + 0.1 * ((start == 0) & movable) if not self.is_written else start)
-        columns = description.bins[::2] if self.is_binned else description.events
-
-        def place(number: Any) -> str:
-            return ", ".join(
-                f"{a.name} = {x:g}"
-                for a, x in zip(description.axes, columns[:, number], strict=True)
-            )
-
-        values = density.at_data(False).sum(axis=0)
-        if np.isfinite(values).any() and len(
-            bad := np.flatnonzero(~(values >= 0) & (weights != 0))
-        ):
-            raise InputError(
-                f"At the start values the density is {values[bad[0]]:g} at {place(bad[0])}."
-            )
-        if len(bad := np.flatnonzero(density.vanishes() & (weights != 0))):
-            raise InputError(
-                f"Events were observed at {place(bad[0])}, where at the start values every "
-                "shape is zero."
-            )
-        if not math.isfinite(self.evaluate(start, self.data, _NO_WALL).value):
-            raise InputError(
-                f"At the start values ({self._named(start)}) the density has no finite integral, "
-                "or is negative or undefined."
-            )
-        if self.is_written and not math.isfinite(self.value(start, self.data)):
-            raise InputError("At the start values the density is negative in part of the range.")
-
-    def _named(self, x: Floats) -> str:
+    def named(self, x: Floats) -> str:
         return ", ".join(
             f"{n:.40} = {v:.5g}" for n, v in zip(self.inputs.labels[:12], x, strict=False)
         )
 
     def undefined_at(self, x: Floats) -> InferenceError:
-        return InferenceError(f"The density has no finite, positive integral at {self._named(x)}.")
+        return InferenceError(f"The density has no finite, positive integral at {self.named(x)}.")
 
     def new_variants(self) -> list[Variant]:
         scale = self.events_per_unit * self.strength
@@ -230,7 +188,7 @@ class ParametricLikelihood(CompiledChannel):
 
     # Data sets.
 
-    def _packed(self, events: Floats, weights: Floats | None) -> Floats:
+    def packed(self, events: Floats, weights: Floats | None) -> Floats:
         if weights is None:
             return np.concatenate([[events.shape[1], 0, 0], *events])
         offset = self._saturated(weights) if self.is_binned else 0.0
@@ -271,12 +229,12 @@ class ParametricLikelihood(CompiledChannel):
         """Quadrature points, each weighted by the events that it stands for."""
         density = self.at(x)
         if self.is_binned:
-            return self._packed(
+            return self.packed(
                 self.description.events, np.maximum(density.at_data().sum(axis=0), 0)
             )
         weights = density.means_on(grid := density.grid([density]))
         kept = weights > 1e-20 * max(weights.sum(), self.description.event_weight)
-        return self._packed(grid.points[:, kept], weights[kept])
+        return self.packed(grid.points[:, kept], weights[kept])
 
     def cells(self, points: Floats) -> Cells:
         """Events are counted at the nearest quadrature point."""
@@ -427,30 +385,7 @@ class ParametricLikelihood(CompiledChannel):
         )
 
     def peaks(self) -> list[Peak]:
-        total, labels, found = self.description.shape, self.inputs.labels, []
-        spans = {axis.name: axis.span for axis in self.description.axes}
-        for component, size in zip(total.given["shapes"], sizes_of(total)[0], strict=True):
-            for shape in _peaks_in(component) if len(total.given["shapes"]) > 1 else ():
-                smears = _peaks_in(shape.given["resolution"]) if shape.get("resolution") else []
-                if shape.given["mean"] in labels and (widest := self._widest([shape, *smears])):
-                    strength = labels.index(size) if size in labels else -1
-                    span = spans[shape.given["observable"][0]]
-                    position = labels.index(shape.given["mean"])
-                    found.append(Peak(position, strength, widest[0], span, widest[1]))
-        return list({peak.position: peak for peak in found[::-1]}.values())[::-1]
-
-    def _widest(self, peaks: list[Shape]) -> tuple[str, float] | None:
-        """A width, and the multiple of it that parts the positions to try."""
-        found, starts = [], dict(zip(self.inputs.labels, self.inputs.start, strict=True))
-        for peak in peaks:
-            width, step = (
-                (peak.get("sigma"), 1.6) if peak.get("sigma") else (peak.get("width"), 0.5)
-            )
-            if not isinstance(width, str):
-                found.append((width * step, "1", width * step))
-            elif width in starts:
-                found.append((starts[width] * step, width, step))
-        return max(found)[1:] if found else None
+        return peaks_of(self.description, self.inputs)
 
     def may_be_lost(self, start: Floats, found: Floats, data: Floats) -> bool:
         with np.errstate(all="ignore"):
@@ -510,11 +445,3 @@ class ParametricLikelihood(CompiledChannel):
         """The observed values of the observables that no shape is a density in."""
         rows: Floats = self.description.events[[axis.is_given for axis in self.description.axes]]
         return rows
-
-
-def _peaks_in(shape: Shape) -> list[Shape]:
-    return (
-        [shape]
-        if shape.kind in PEAKS
-        else [peak for part in shape.get("shapes", ()) for peak in _peaks_in(part)]
-    )

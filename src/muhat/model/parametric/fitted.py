@@ -9,6 +9,7 @@ import numpy as np
 
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.core.errors import InferenceError
+from muhat.kernels.likelihood import CURVATURE
 from muhat.model.parametric import steps
 from muhat.model.parametric.algebra import Axis
 from muhat.model.parametric.data import Pieces, inside
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 # The nodes of a grid in all observables, and the rows that stand for the given ones.
 _MOST_NODES, _GRID_ROWS, _PROJECTION_ROWS, _PANEL_ROWS = 400_000, 16, 200, 5
-_GOOD_GRID, _POOR_GRID = 0.003, 0.05  # its error, in standard deviations of a yield
+_GOOD_GRID, _POOR_GRID = 1e-4, 0.05  # its error, in standard deviations
 _EVEN_PANELS = 48  # at least, in one observable, so that events can be counted at the nodes
 
 
@@ -178,15 +179,15 @@ class FittedDensity:
         return np.union1d(steps.trails(plan.memory(self.channel.settings)), ends)
 
     def grid(self, densities: Sequence["FittedDensity"]) -> QuadratureGrid:
-        """One that resolves all of these. In several observables, the smallest that will do."""
+        """One that resolves all of these: in several observables, the first that a finer confirms."""
         axes = [axis for axis in self.programs.axes if not axis.is_given]
         edges = [np.unique(np.hstack([d.panels(axis.name) for d in densities])) for axis in axes]
         typical = self.typical_rows(_GRID_ROWS)
         if len(axes) == 1:
             even = np.linspace(*axes[0].span, _EVEN_PANELS + 1)
             return self._grid([np.union1d(subdivided(edges[0], 2), even)], 8, *typical)
-        trials, grid = [], None
-        for step, order in product((1, 2, 4, 8), (2, 3, 4, 6, 8)):
+        trials = []
+        for step, order in product((1, 2, 4), (3, 4, 6, 8)):
             cuts = [
                 np.union1d([*e[::step], e[-1]], np.clip(np.ravel(axis.pieces), *axis.span))
                 for e, axis in zip(edges, axes, strict=True)
@@ -194,20 +195,30 @@ class FittedDensity:
             nodes = math.prod(order * (len(c) - 1) for c in cuts) * len(typical[1])
             trials += [(nodes, order, cuts)] * (nodes <= _MOST_NODES)
         # A component that is absent here counts as 100 events, so that it is resolved too.
-        least, spreads = math.inf, [np.sqrt(np.abs(d.sizes()) + 100) for d in densities]
+        spreads = [np.sqrt(np.abs(d.sizes()) + 100) for d in densities]
+        grid, error, last = None, math.inf, np.zeros(0)
         for _, order, cuts in sorted(trials, key=lambda trial: trial[0]):
             trial = self._grid(cuts, order, *typical)
             integrals = np.array([density._integrals_on(trial) for density in densities])
-            if (error := float(np.max(np.abs(integrals - 1) * spreads))) < least:
-                grid, least = trial, error
-            if least < _GOOD_GRID:
-                break
-        if grid is None or not least < _POOR_GRID:
+            if (missed := float(np.max(np.abs(integrals - 1) * spreads))) < _POOR_GRID:
+                scores = np.array([density._scores_on(trial) for density in densities])
+                if grid and max(error, np.abs(scores - last).max()) < _GOOD_GRID:
+                    break
+                grid, error, last = trial, missed, scores
+        if grid is None:
             raise InferenceError(
                 "The density has too many observables with narrow features for a grid of the "
                 "expected data. Fits, profile intervals and Bayesian methods need none."
             )
         return grid
+
+    def _scores_on(self, grid: QuadratureGrid) -> Floats:
+        """The slopes of −ln L on the expected data, in standard deviations."""
+        data = self.channel.packed(grid.points, self.means_on(grid))
+        with np.errstate(all="ignore"):
+            found = self.channel.evaluate(self.x, data, math.inf, CURVATURE)
+            scores = found.gradient / np.sqrt(found.curvature().diagonal())
+        return np.where(np.isfinite(scores), scores, 0.0)
 
     def _integrals_on(self, grid: QuadratureGrid) -> Floats:
         columns = np.vstack([grid.points[~self.is_given], grid.points[self.is_given]])

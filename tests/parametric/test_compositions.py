@@ -312,6 +312,25 @@ def test_sidebands_predict_the_window():
     assert not (np.abs(toy.description.other_channels[0].events - 5) < 1).any()
 
 
+@pytest.mark.parametrize("count", [2000, 50_000])
+def test_a_frequency_is_found_anywhere_in_its_range(count):
+    random = np.random.default_rng(count)
+    times = random.uniform(0, 10, 2 * count)
+    times = times[random.uniform(0, 2, 2 * count) < 1 + 12 / count**0.5 * np.cos(17.7 * times)]
+    bounds = {"dm": (1, 30), "a": (0, 0.9)}
+    start = {"dm": 5, "a": 0.1}
+    model = muhat.unbinned(times, "1 + a*cos(dm*x)", start, range=(0, 10), bounds=bounds)
+    assert muhat.fit(model).values["dm"] == pytest.approx(17.7, abs=0.1)
+
+
+def test_a_peak_whose_position_is_a_rising_formula_is_found():
+    random = np.random.default_rng(1)
+    events = np.append(random.uniform(0, 100, 2000), random.normal(81, 0.5, 80))
+    shapes = [Shape("gaussian", mean="k^2", sigma=0.5, events="s"), Shape("uniform", events="b")]
+    model = muhat.unbinned(events, shapes, {"k": 3}, range=(0, 100), bounds={"k": (1, 10)})
+    assert muhat.fit(model).values["k"] == pytest.approx(9, abs=0.03)
+
+
 def test_projections_add_up():
     truth = {name: values[0] for name, values in models.mass_time(3000).items()}
     empty = muhat.unbinned(

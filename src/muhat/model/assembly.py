@@ -24,6 +24,9 @@ from muhat.model.formulas import FormulaGraph, integers, values_of
 from muhat.model.templates.channels import TemplateChannels
 from muhat.model.templates.layout import MAX_SHARED, require_room
 
+# Shares of a range, whose uneven spacing no period can match.
+_UNEVEN = np.sort(np.arange(1, 129) * 0.6180339887498949 % 1)
+
 
 class Workspace(NamedTuple):
     """One thread's arrays."""
@@ -142,12 +145,30 @@ class Assembly:
             curved[self.templates.layout.scalars.curved] = True
         if self.others:
             formulas = np.array([not self.graph.is_parameter(r) for r in self.inputs.tolist()])
-            curved |= self.reaching(formulas | np.hstack([c.may_be_curved() for c in self.others]))
+            mixed = np.hstack([c.may_be_curved() for c in self.others])
+            for channel, place in zip(self.others, self.places, strict=True):
+                positions = [place.start + peak.position for peak in channel.peaks()]
+                mixed[positions] |= formulas[positions]
+            curved |= self.reaching(mixed)
+            for p in np.flatnonzero(self.reaching(formulas) & ~curved).tolist():
+                curved[p] = not self._is_monotonic(p)
         for p, _, peak in self._peaks:
             registers = np.array([self.graph.formula(peak.width)])
             width = values_of(self._formulas(), self.parameters.start[None], registers)[0, 0]
             curved[p] |= peak.span[1] - peak.span[0] > MAX_PROBES * width * peak.step
         return curved
+
+    def _is_monotonic(self, p: int) -> bool:
+        """Whether each input that it acts on only rises or only falls, as -1/tau does."""
+        lower, upper = self.parameters.lower[p], self.parameters.upper[p]
+        if not np.isfinite(upper - lower):
+            return False
+        points = np.tile(self.parameters.start, (len(_UNEVEN), 1))
+        points[:, p] = lower + (upper - lower) * _UNEVEN
+        moved = [p in self.graph.parameters_of(r) for r in self.inputs.tolist()]
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(self.inputs_at(points)[:, moved], axis=0)
+        return bool(((steps > 0).all(axis=0) | (steps < 0).all(axis=0)).all())
 
     def new_metric(self) -> tuple[Metric, int]:
         """Its rows are the templates' bins, the inputs, and lastly the correlated constraints."""

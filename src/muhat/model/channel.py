@@ -122,6 +122,10 @@ class CompiledChannel(ABC):
         with self.slopes_only_in():
             return self.evaluate(x, data).value
 
+    def thinned(self) -> Floats:
+        """Data along which −ln L has the features of the observed, and that may be fewer."""
+        return self.data
+
     def acting(self, x: Floats) -> Flags:
         """The inputs that the variant at x uses."""
         return np.ones(len(x), dtype=bool)

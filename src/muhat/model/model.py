@@ -222,11 +222,14 @@ class Model:
         x = parameters.start + 0.1 * (parameters.start == 0) * ~parameters.fixed
         x = np.where(parameters.fixed, x, np.clip(x, parameters.lower, parameters.upper))
 
+        counts, auxiliary = np.split(self.data, self.assembly.bins + np.array([0, len(x)]))[:2]
+        data = self.assembly.joined(counts, auxiliary, [c.thinned() for c in self.others])
+
         def section(index: int, positions: Floats) -> tuple[Floats, Floats]:
             points = np.tile(x, (len(positions), 1))
             points[:, index] = positions
             with np.errstate(all="ignore"):
-                return self._with_one_slope(points, self.data, index)
+                return self._with_one_slope(points, data, index)
 
         for index in np.flatnonzero(bounded & self.assembly.may_be_curved()).tolist():
             ends = parameters.lower[index], parameters.upper[index]

@@ -33,6 +33,7 @@ from muhat.model.parametric.support import require_support, vanishes
 MAX_VARIANTS, MAX_DRAWN = 1000, 100_000_000
 _DRIVEN_TO_ZERO = "The fit drives the density to zero in part of the range."
 _FAR = 0.15  # a start this much above the minimum for each event is nothing like the data
+_ENOUGH = 4000  # events, to show where −ln L wiggles along a parameter
 _HESSIAN_STEP = 1e-5  # in standard deviations
 _NO_WALL = math.inf  # as a softness
 _MISSED = 1e-2  # a change in −ln L, on finer panels, that shows a feature which the others missed
@@ -199,6 +200,14 @@ class ParametricLikelihood(CompiledChannel):
         first = HEADER + count * int(data[WEIGHTED])
         events = data[first : first + size * count * (not self.is_binned)].reshape(size, -1)
         return events, data[HEADER:first] if data[WEIGHTED] else None
+
+    def thinned(self) -> Floats:
+        events, weights = self._unpacked(self.data)
+        if self.is_binned or (count := events.shape[1]) < 2 * _ENOUGH:
+            return self.data
+        chosen = np.random.default_rng(0).choice(count, _ENOUGH, replace=False)
+        shares = np.ones(_ENOUGH) if weights is None else weights[chosen]
+        return self.packed(events[:, chosen], shares * (count / _ENOUGH))
 
     def _saturated(self, counts: Floats) -> Any:
         """What makes a histogram's −ln L half its deviance."""

@@ -179,7 +179,7 @@ class FittedDensity:
         return np.union1d(steps.trails(plan.memory(self.channel.settings)), ends)
 
     def grid(self, densities: Sequence["FittedDensity"]) -> QuadratureGrid:
-        """One that resolves all of these: in several observables, the first that a finer confirms."""
+        """One that resolves these: in several observables, the first that a finer confirms."""
         axes = [axis for axis in self.programs.axes if not axis.is_given]
         edges = [np.unique(np.hstack([d.panels(axis.name) for d in densities])) for axis in axes]
         typical = self.typical_rows(_GRID_ROWS)

@@ -165,7 +165,7 @@ def bayes_factor(model, s, error):
 
 METHODS = {
     "scan": scan,
-    "profile": width(),
+    "profile": width(seed=1, precision=0.1, workers=1),
     "feldman-cousins": width(method="feldman-cousins", **TOYS | {"toys": 300}),
     "feldman-cousins-asymptotic": width(method="feldman-cousins-asymptotic"),
     "limit": upper(seed=1, precision=0.1, workers=1),

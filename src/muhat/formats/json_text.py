@@ -21,8 +21,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _with_packed_templates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # This runs for every object of a workspace, and most need nothing more.
+    if len(result := dict(pairs)) == len(pairs) and "hi_data" not in result:
+        return result
     result = _without_repeats(pairs)
-    for key in ("lo_data", "hi_data") if "hi_data" in result else ():
+    for key in ("lo_data", "hi_data"):
         values = result.get(key)
         if (
             isinstance(values, list)

@@ -72,7 +72,8 @@ class _Modifiers:
             raise InputError(f"The {kind} {name!r} is listed more than once.")
         factors, rates, shapes, bin_factors, variances = [], [], [], [], []
         for (name, kind), modifier in zip(keys, modifiers, strict=True):
-            self.declare(name, kind)
+            if self.types.get(name) != kind:
+                self.declare(name, kind)
             data = modifier.get("data")
             if kind == "histosys":
                 shapes.append(HistoSys(name, data["lo_data"], data["hi_data"]))

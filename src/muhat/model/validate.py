@@ -63,8 +63,8 @@ def require_bins(what: str, values: Floats, size: int, *, signed: bool = True) -
     """Refuse values that are not one finite number for each bin."""
     if values.shape != (size,):
         raise InputError(f"{what} has {values.size} bin(s), but the channel has {size}.")
-    good = (np.abs(values) < MAX_YIELD) & (signed | (values >= 0))
-    if not good.all():
+    good = np.abs(values) < MAX_YIELD if signed else (values < MAX_YIELD) & (values >= 0)
+    if np.count_nonzero(good) < size:
         first = int(np.argmin(good))
         need = f"a {'' if signed else 'non-negative '}number below {MAX_YIELD:g}"
         raise InputError(f"{what} is {values[first]} in bin {first}; it must be {need}.")

@@ -83,5 +83,6 @@ def test_an_unrelated_channel_of_another_kind_changes_nothing(kind, bins, count)
     joined = muhat.combine([plain, unrelated(kind, count)], separate_pois=True)
     assert_same_limit(joined, plain, "bayes")
     found, right = (muhat.interval(m, method="bayes", seed=1) for m in (joined, plain))
-    assert found.density.edges[0] >= 0
+    # A posterior that lies far from zero starts its grid above it, with or without the channel.
+    assert found.density.edges[0] == 0 or min(found.density.edges[0], right.density.edges[0]) > 0
     assert found.high == pytest.approx(right.high, abs=4.5 * found.mc_error + 1e-3 * right.high)

@@ -331,6 +331,24 @@ def test_a_peak_whose_position_is_a_rising_formula_is_found():
     assert muhat.fit(model).values["k"] == pytest.approx(9, abs=0.03)
 
 
+@pytest.mark.parametrize(("mean", "truth"), [("10*k", 8.1), ("k", 81)])
+@pytest.mark.parametrize("smeared", [False, True])
+def test_a_peak_with_a_width_for_each_event_is_found(mean, truth, smeared):
+    random = np.random.default_rng(1)
+    errors = random.uniform(0.3, 0.7, 1060)
+    x = np.append(random.uniform(0, 100, 1000), random.normal(81, errors[1000:]))
+    peak = Shape("gaussian", mean=mean, sigma="dx")
+    if smeared:  # the position is then the resolution's
+        peak = Shape("decay", lifetime=0.05, sides="both", resolution=peak)
+    shapes = [
+        peak.changed(events="s", observable="x"),
+        Shape("uniform", events="b", observable="x"),
+    ]
+    given = {"range": {"x": (0, 100)}, "bounds": {"k": (truth / 10, truth * 1.2)}}
+    model = muhat.unbinned({"x": x, "dx": errors}, shapes, {"k": truth / 4}, **given)
+    assert muhat.fit(model).values["k"] == pytest.approx(truth, rel=0.005)
+
+
 def test_projections_add_up():
     truth = {name: values[0] for name, values in models.mass_time(3000).items()}
     empty = muhat.unbinned(

@@ -16,6 +16,8 @@ from muhat.kernels.backend.calls import address_of
 from muhat.kernels.likelihood import SLOPES
 from muhat.model.description import OtherChannel
 
+NO_WALL = math.inf  # as a softness
+
 
 class Evaluation(NamedTuple):
     value: float

@@ -17,14 +17,14 @@ from muhat.core.parameters import Parameters
 from muhat.kernels.likelihood import CURVATURE
 from muhat.kernels.parametric.quadrature import EVEN_PANELS, NOISE
 from muhat.kernels.parametric.sums import COUNT, HEADER, WEIGHTED
-from muhat.model.channel import ChannelLayout, CompiledChannel, Peak, Variant, padded_rows
+from muhat.model.channel import NO_WALL, ChannelLayout, CompiledChannel, Peak, Variant, padded_rows
 from muhat.model.constraints import poisson_constant
 from muhat.model.functions.differences import Differences, cross_derivatives, hessian_from_gradients
 from muhat.model.parametric.data import ParametricChannel
 from muhat.model.parametric.densities import formulas_of, inputs_of, labels_of
 from muhat.model.parametric.fitted import FittedDensity
 from muhat.model.parametric.likelihood import Blueprint, DensityPrograms, shared_programs
-from muhat.model.parametric.peaks import peaks_of
+from muhat.model.parametric.peaks import peaks_of, unprobed_positions
 from muhat.model.parametric.scaled import Scaled
 from muhat.model.parametric.shapes import Shape, sizes_of
 from muhat.model.parametric.steps import MAX_EVEN_PANELS
@@ -35,7 +35,6 @@ _DRIVEN_TO_ZERO = "The fit drives the density to zero in part of the range."
 _FAR = 0.15  # a start this much above the minimum for each event is nothing like the data
 _ENOUGH = 4000  # events, to show where −ln L wiggles along a parameter
 _HESSIAN_STEP = 1e-5  # in standard deviations
-_NO_WALL = math.inf  # as a softness
 _MISSED = 1e-2  # a change in −ln L, on finer panels, that shows a feature which the others missed
 
 
@@ -164,7 +163,7 @@ class ParametricLikelihood(CompiledChannel):
         for panels in (MAX_EVEN_PANELS, self.settings[EVEN_PANELS]):
             settings[EVEN_PANELS] = panels
             with self.slopes_only_in():
-                values.append(self.evaluate(x, data, _NO_WALL).value)
+                values.append(self.evaluate(x, data, NO_WALL).value)
         allowed = (tolerance + 30 * self.settings[NOISE] * count) * share + 1e-13 * abs(values[1])
         return bool(abs(values[0] - values[1]) > allowed)
 
@@ -326,7 +325,7 @@ class ParametricLikelihood(CompiledChannel):
         if self.calls_python:
             return self._hessian_from_values(x, data)
         here, varied = (
-            self.evaluate(x, data, _NO_WALL, CURVATURE),
+            self.evaluate(x, data, NO_WALL, CURVATURE),
             self.acting(x) & (self.strides == 0),
         )
         sigmas = np.fmin((self.strength * here.curvature().diagonal()) ** -0.5, np.abs(x) + 1)
@@ -334,7 +333,7 @@ class ParametricLikelihood(CompiledChannel):
 
         def gradient(own: Floats) -> Floats:
             moved[varied] = own
-            found = self.evaluate(moved, data, _NO_WALL)
+            found = self.evaluate(moved, data, NO_WALL)
             return found.gradient[varied] * (1.0 if found.value < np.inf else np.nan)
 
         matrix = np.zeros((len(x), len(x)))
@@ -346,7 +345,7 @@ class ParametricLikelihood(CompiledChannel):
     def _hessian_from_values(self, x: Floats, data: Floats) -> Floats:
         def nll(moved: Floats) -> float:
             moved = np.where(self.strides == 0, moved, x)
-            return self.strength * self.evaluate(moved, data, _NO_WALL).value
+            return self.strength * self.evaluate(moved, data, NO_WALL).value
 
         with self.slopes_only_in():
             parabolas = self._curvatures.parabolas(nll, x, value := nll(x))
@@ -388,6 +387,7 @@ class ParametricLikelihood(CompiledChannel):
         mixed = {
             text for shape in written for text in inputs_of(shape, self.description.variables())
         }
+        mixed |= unprobed_positions(self.description, self.inputs)
         whole = set(formulas_of(self.description.shape))
         return np.array(
             [text in mixed or text not in whole for text in self.inputs.labels], dtype=bool

@@ -10,6 +10,7 @@ import numpy as np
 from muhat.core.arrays import Flags, Floats, Ints
 from muhat.core.errors import InferenceError
 from muhat.kernels.likelihood import CURVATURE
+from muhat.model.channel import NO_WALL
 from muhat.model.parametric import steps
 from muhat.model.parametric.algebra import Axis
 from muhat.model.parametric.data import Pieces, inside
@@ -216,7 +217,7 @@ class FittedDensity:
         """The slopes of −ln L on the expected data, in standard deviations."""
         data = self.channel.packed(grid.points, self.means_on(grid))
         with np.errstate(all="ignore"):
-            found = self.channel.evaluate(self.x, data, math.inf, CURVATURE)
+            found = self.channel.evaluate(self.x, data, NO_WALL, CURVATURE)
             scores = found.gradient / np.sqrt(found.curvature().diagonal())
         return np.where(np.isfinite(scores), scores, 0.0)
 

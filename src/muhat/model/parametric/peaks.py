@@ -20,6 +20,14 @@ def peaks_of(description: ParametricChannel, inputs: Parameters) -> list[Peak]:
     return list({peak.position: peak for peak in found[::-1]}.values())[::-1]
 
 
+def unprobed_positions(description: ParametricChannel, inputs: Parameters) -> set[str]:
+    """The means that `peaks_of` has no step for, such as those of peaks with per-event widths."""
+    if len(description.shape.given["shapes"]) == 1:
+        return set()
+    means = {shape.given["mean"] for shape in description.shape.walk() if shape.kind in PEAKS}
+    return means - {inputs.labels[peak.position] for peak in peaks_of(description, inputs)}
+
+
 def _widest(peaks: list[Shape], inputs: Parameters) -> tuple[str, float] | None:
     """A width, and the multiple of it that parts the positions to try."""
     found, starts = [], dict(zip(inputs.labels, inputs.start, strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
+from muhat.model.channel import NO_WALL
 
 if TYPE_CHECKING:
     from muhat.model.parametric.channel import ParametricLikelihood
@@ -46,7 +47,7 @@ def require_support(channel: "ParametricLikelihood", start: Floats) -> None:
             f"Events were observed at {place(bad[0])}, where at the start values every "
             "shape is zero."
         )
-    if not math.isfinite(channel.evaluate(start, channel.data, math.inf).value):
+    if not math.isfinite(channel.evaluate(start, channel.data, NO_WALL).value):
         raise InputError(
             f"At the start values ({channel.named(start)}) the density has no finite integral, "
             "or is negative or undefined."

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from muhat.cli.main import main
 
@@ -17,6 +18,9 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+# Hypothesis also draws the numbers that it finds in whichever of our modules are loaded. A test's
+# examples would then change with every edit, and with the order in which the tests run.
+providers.is_local_module_file = lambda path: False
 
 # Tests run side by side, so threads inside libraries would only compete.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import muhat
@@ -76,6 +76,7 @@ def test_an_unrelated_binned_channel_changes_nothing(bins, method, kind, count):
 @pytest.mark.parametrize("kind", ["unbinned", "points"])
 @settings(max_examples=3)
 @given(BINS, st.integers(0, 50))
+@example(bins=[(14, 1.0, 0.5), (20, 1.0, 1.0)], count=0)
 def test_an_unrelated_channel_of_another_kind_changes_nothing(kind, bins, count):
     builder = search(bins)
     builder.parameter("mu", bounds=(-0.005, None))
@@ -83,6 +84,7 @@ def test_an_unrelated_channel_of_another_kind_changes_nothing(kind, bins, count)
     joined = muhat.combine([plain, unrelated(kind, count)], separate_pois=True)
     assert_same_limit(joined, plain, "bayes")
     found, right = (muhat.interval(m, method="bayes", seed=1) for m in (joined, plain))
-    # A posterior that lies far from zero starts its grid above it, with or without the channel.
-    assert found.density.edges[0] == 0 or min(found.density.edges[0], right.density.edges[0]) > 0
+    # The grid leaves out negative signals, and nothing that has any probability.
+    assert found.density.edges[0] >= 0
+    assert right.density.cdf(found.density.edges[0]) < 1e-6
     assert found.high == pytest.approx(right.high, abs=4.5 * found.mc_error + 1e-3 * right.high)

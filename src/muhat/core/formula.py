@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from muhat.core.errors import InputError, unknown
@@ -51,14 +52,41 @@ def names_in(formula: str) -> tuple[str, ...]:
 
 def substitute(formula: str, names: Mapping[str, str]) -> str:
     """The formula with new names in place of old ones."""
+    own = {name: quoted(names[name]) for name in names_in(formula) if name in names}
+    return filled(formula, own) if own else formula
 
-    def replace(token: re.Match[str]) -> str:
-        old = token[0].strip("`")
-        return quoted(names[old]) if token["name"] and old in names else token[0]
 
-    return (
-        _TOKEN.sub(replace, formula) if not names.keys().isdisjoint(names_in(formula)) else formula
-    )
+def filled(formula: str, texts: Mapping[str, str]) -> str:
+    """The formula with these texts, which bring any brackets that they need, in place of names."""
+    pieces = _around_names(formula).copy()
+    pieces[1::2] = (texts.get(name.strip("`"), name) for name in pieces[1::2])
+    if sum(map(len, pieces)) > MAX_LENGTH:
+        raise InputError(f"A formula grows past the limit of {MAX_LENGTH:,} characters.")
+    return "".join(pieces)
+
+
+@lru_cache(maxsize=65536)
+def _around_names(formula: str) -> list[str]:
+    """Its names at the odd places, and all else between them."""
+    ends = [end for token in _TOKEN.finditer(formula) if token["name"] for end in token.span()]
+    return [formula[a:b] for a, b in pairwise([0, *ends, len(formula)])]
+
+
+def chained(symbol: str, terms: Sequence[str]) -> str:
+    """A sum or a product, as a balanced tree. In a row, each partial sum would carry the slopes in
+    all the parameters before it. Each term brings any brackets that it needs.
+    """
+    if len(terms) < 4:
+        return symbol.join(terms) or {"+": "0", "*": "1"}[symbol]
+    half = len(terms) // 2
+    return f"({chained(symbol, terms[:half])}){symbol}({chained(symbol, terms[half:])})"
+
+
+def numeral(value: float) -> str:
+    """The number as an operand."""
+    if not math.isfinite(value):
+        raise InputError(f"Expected a finite number, not {value}.")
+    return repr(float(value) + 0.0) if value >= 0 else f"({float(value)!r})"
 
 
 @lru_cache(maxsize=65536)

@@ -1,4 +1,4 @@
-"""Histograms from local ROOT files, through uproot."""
+"""Histograms and other objects from local ROOT files, through uproot."""
 
 import os
 import re
@@ -10,9 +10,10 @@ from typing import Any, Self
 from muhat.core.errors import InputError, located, unknown
 from muhat.formats.root_histograms import Histogram as Histogram
 from muhat.formats.root_histograms import read_histogram
+from muhat.formats.root_objects import Record, Stored
 from muhat.model.size import Tally
 
-MAX_HISTOGRAM_BYTES = 2**28
+MAX_HISTOGRAM_BYTES, MAX_RECORD_BYTES = 2**28, 2**30
 _HISTOGRAM_CLASS = re.compile("TH[123][CSILFD]")
 
 
@@ -47,6 +48,23 @@ class RootFiles:
         self._tally.add("bins read from ROOT files", histogram.values.size)
         return histogram
 
+    def classes(self, path: Path) -> dict[str, str]:
+        """The class of each record, in any folder."""
+        with _reading(path):
+            return dict(self._file(path).top.classnames(cycle=False))
+
+    def stored(self, path: Path, name: str, kind: str) -> Stored:
+        """The object called `name`, which must be of this class."""
+        with _reading(path):
+            if (key := (file := self._file(path)).key(name)) is None:
+                raise unknown(kind, name, file.top.keys(cycle=False, filter_classname=kind))
+            if key.fClassName != kind:
+                raise InputError(f"{name!r} is a {key.fClassName}, not a {kind}.")
+            if key.fObjlen > MAX_RECORD_BYTES:
+                raise InputError(f"Unpacked, {name!r} is larger than the limit of 1 GiB.")
+            data = key.get_uncompressed_chunk_cursor()[0].raw_data.tobytes()
+            return Stored(Record(data, key.fKeylen, key.file.streamers), kind, 0)
+
     def _file(self, path: Path) -> "_File":
         if path not in self._files:
             import uproot
@@ -74,7 +92,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 class _File:
     def __init__(self, top: Any) -> None:
-        self._top = top
+        self.top = top
         self._folders = {"": _listed(top)}
 
     def key(self, name: str) -> Any:
@@ -91,7 +109,7 @@ class _File:
     def histogram(self, name: str) -> Histogram:
         key = self.key(name)
         if key is None:
-            raise unknown("histogram", name, self._top.keys(cycle=False))
+            raise unknown("histogram", name, self.top.keys(cycle=False))
         if not _HISTOGRAM_CLASS.fullmatch(key.fClassName):
             raise InputError(f"{name!r} is a {key.fClassName}, not a TH1, TH2 or TH3 histogram.")
         if key.fObjlen > MAX_HISTOGRAM_BYTES:

@@ -1,7 +1,7 @@
 """RooFit's named formulas, which may use one another, as the named functions of a model."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from muhat.core import formula
@@ -18,6 +18,7 @@ class Function(NamedTuple):
     expression: str
     arguments: tuple[str, ...]
     place: str
+    is_root: bool = True  # otherwise it is in muhat's own language
 
 
 class Functions:
@@ -39,7 +40,9 @@ class Functions:
             if (own := waiting.pop()) in self.translated or own in texts:
                 continue
             with located((function := self._functions[own]).place):
-                texts[own], remarks = translate(_with_names(function), function.arguments)
+                texts[own], remarks = (
+                    translate(positional(*function[:2]), function.arguments) if function.is_root else (function.expression, [])
+                )
                 self._tally.add("characters in formulas", len(texts[own]))
                 waiting += [n for n in formula.names_in(texts[own]) if n in self._functions]
             self.warnings += [f"{function.place}: {remark}" for remark in remarks]
@@ -54,14 +57,14 @@ class Functions:
         return formula.quoted(name)
 
 
-def _with_names(function: Function) -> str:
-    def name(match: re.Match[str]) -> str:
-        position = int(match[1] or match[2])
-        if position >= len(function.arguments):
-            count = len(function.arguments)
-            raise InputError(f"The formula uses {match[0]}, but has only {count} argument(s).")
-        if len(set(listed := function.arguments[: position + 1])) < len(listed):
-            raise InputError(f"ROOT drops a repeated argument, and so misreads {match[0]}.")
-        return formula.quoted(function.arguments[position])
+def positional(expression: str, arguments: Sequence[str]) -> str:
+    """With the arguments' names in place of their numbers."""
 
-    return _POSITIONAL.sub(name, function.expression.strip("'\""))
+    def name(match: re.Match[str]) -> str:
+        if (position := int(match[1] or match[2])) >= len(arguments):
+            raise InputError(f"The formula uses {match[0]}, but has only {len(arguments)} argument(s).")
+        if len(set(listed := arguments[: position + 1])) < len(listed):
+            raise InputError(f"ROOT drops a repeated argument, and so misreads {match[0]}.")
+        return formula.quoted(arguments[position])
+
+    return _POSITIONAL.sub(name, expression.strip("'\""))

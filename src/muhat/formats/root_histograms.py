@@ -25,6 +25,8 @@ class Histogram(NamedTuple):
     labels: tuple[tuple[str, ...], ...] = ()  # of the bins along each axis, if any has them
     zoomed_total: float | None = None  # ROOT's Integral(), if an axis was saved with a range
     has_sumw2: bool = True  # without it, ROOT takes the contents for the variances
+    observables: tuple[str, ...] = ()  # the names of its axes, if it is RooFit's
+    is_density: bool = False  # whether it is a RooHistPdf, whose total says nothing
 
     @property
     def edges(self) -> Floats | None:

@@ -42,6 +42,7 @@ class _Parametric(Schema):
     weights: _Numbers | None = None
     variances: _Numbers | None = None
     weight_errors: _WeightErrors | None = None
+    centred: tuple[Annotated[int, Field(ge=0)], ...] = ()
 
 
 class _Points(Schema):
@@ -175,6 +176,8 @@ def _parametric(record: _Parametric) -> ParametricChannel:
         errors = WeightErrors(
             *(_table(key, getattr(given, key), n, size) for key, n in heights.items())
         )
+    if any(k >= len(shape.given["shapes"]) * channel.is_binned for k in record.centred):
+        raise InputError("centred must number shapes of a binned channel's sum.")
     return ParametricChannel(
-        record.name, observables, channel.shape, events, weights, variances, errors
+        record.name, observables, channel.shape, events, weights, variances, errors, None, record.centred
     )

@@ -19,6 +19,8 @@ _CONSTANTS = {
     "M_PI": math.pi,
     "e": math.e,
     "M_E": math.e,
+    "kTRUE": 1,
+    "kFALSE": 0,
     "true": 1,
     "false": 0,
     "sqrt2": math.sqrt(2),
@@ -69,6 +71,8 @@ _FUNCTIONS = {
     ("gaus", 1): "exp(-pow({},2)/2)",
     ("gaus", 2): "exp(-pow(({})-({}),2)/2)",
     ("gaus", 3): "exp(-pow((({})-({}))/({}),2)/2)",
+    ("gaus", 4): "(exp(-pow((({0})-({1}))/({2}),2)/2)/where({3},2.5066282746310002*({2}),1))",
+    ("breitwigner", 3): "(({2})/(pow(({0})-({1}),2)+pow({2},2)/4)/6.283185307179586)",
 }
 _NAMES = dict.fromkeys(name for name, _ in _FUNCTIONS)
 _LOGIC = {
@@ -112,8 +116,11 @@ class _Term(NamedTuple):
         return self.text if self.precedence >= precedence else f"({self.text})"
 
 
-def translate(text: str, arguments: Collection[str]) -> tuple[str, list[str]]:
-    """The formula as `core.formula` spells it, and remarks on what ROOT reads surprisingly."""
+def translate(text: str, arguments: Collection[str], whole_numbers: bool = True) -> tuple[str, list[str]]:
+    """The formula as `core.formula` spells it, and remarks on what ROOT reads surprisingly.
+
+    Without `whole_numbers`, 1/2 is 0.5.
+    """
     parser = _Parser(text)
     stack: list[_Term] = []
     remarks: list[str] = []
@@ -129,6 +136,8 @@ def translate(text: str, arguments: Collection[str]) -> tuple[str, list[str]]:
             stack.append(_number(_CONSTANTS[name]))
         else:
             raise InputError(f"The formula uses {name!r}, which is not among its arguments.")
+        if not whole_numbers:
+            stack[-1] = stack[-1]._replace(integer=False, value=None)
         if len(stack[-1].text) > formula.MAX_LENGTH:
             raise parser.error(f"it grows past the limit of {formula.MAX_LENGTH:,} characters.")
     return stack[0].text, remarks

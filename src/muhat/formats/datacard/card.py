@@ -67,19 +67,27 @@ class Row:
         return self.kind.startswith("shape")
 
 
+class Imported(NamedTuple):
+    """A variable or a function of a RooWorkspace, which `extArg` or `rateParam` names."""
+
+    line: Line
+    file: str
+    workspace: str
+
+
 class RateParam(NamedTuple):
     """A `rateParam` line, with the channels and processes that it matches, in the card's order."""
 
     line: Line
     name: str
-    definition: Parameter | Function
+    definition: Parameter | Function | None  # None if it is imported
     channels: dict[str, None]
     processes: dict[str, None]
 
     @property
     def meaning(self) -> tuple[object, ...]:
         """The definition, whichever line it is on."""
-        return self.definition if isinstance(self.definition, Parameter) else self.definition[:2]
+        return self.definition[:2] if isinstance(self.definition, Function) else self.definition or ()
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -96,6 +104,10 @@ class Card:
     rate_params: list[RateParam] = field(default_factory=list)
     scalings: dict[int, dict[str, int]] = field(default_factory=dict)  # column → rateParam → times
     external: dict[str, tuple[Line, Parameter]] = field(default_factory=dict)  # from extArg
+    imports: dict[str, Imported] = field(default_factory=dict)
+    discrete: dict[str, Line] = field(default_factory=dict)
+    # From `constr`: a function, and the width of its Gaussian about zero.
+    constraints: dict[str, tuple[Function, float]] = field(default_factory=dict)
     flat: set[str] = field(default_factory=set)
     frozen: set[str] = field(default_factory=set)
     # The rows that `rename` sees under each name. Combine omits those that other edits make.

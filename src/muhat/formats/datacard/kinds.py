@@ -12,7 +12,7 @@ ARGUMENT_COUNTS = dict.fromkeys(
     ("lnN", "lnU", "gmM", "trG", "shapeU", *_SHAPES, *(f"{shape}?" for shape in _SHAPES)), 0
 ) | {"gmN": 1, "unif": 2}
 _BY_LOWER_CASE = {kind.lower(): kind for kind in ARGUMENT_COUNTS}
-_UNSUPPORTED = ("discrete", "constr", "dfd", "dfd2", "shapel")
+_UNSUPPORTED = ("dfd", "dfd2", "shapel")
 
 UNIT_GAUSSIAN = lifted(Parameter(0.0, -7.0, 7.0, Gaussian()))
 

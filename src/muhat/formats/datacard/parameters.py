@@ -1,29 +1,31 @@
 """The parameters that a datacard defines, and which definition wins where names meet."""
 
+from collections.abc import Callable
+
 from muhat.core.errors import InputError, located, unknown
-from muhat.core.formula import names_reached
-from muhat.core.parameters import Gaussian, Parameter, lifted, validate_parameter
+from muhat.core.formula import filled, names_in, names_reached, quoted
+from muhat.core.parameters import Gaussian, Parameter, validate_parameter
 from muhat.formats.datacard.card import Card, Column, Line, Row
 from muhat.formats.datacard.kinds import row_parameter
+from muhat.formats.datacard.physics import Physics
 from muhat.formats.datacard.rate_params import deciding_definitions
+from muhat.formats.interpolation import NamedFormulas
 from muhat.formats.root_formulas import Function, Functions
 from muhat.model.formulas import evaluated
-
-SIGNAL_STRENGTH = lifted(Parameter(1.0, 0.0, 20.0), lower=0.0)
 
 
 class CardParameters:
     """Collects `definitions`. A free parameter joins them only once a yield uses it.
 
-    As in Combine, a name is first of all a signal strength or the mass, then a constrained
-    nuisance, an extArg, a free rateParam and lastly a formula.
+    As in Combine, a name is first of all the physics model's or the mass, then a constrained
+    nuisance, an object `from_workspaces`, an extArg, a free rateParam and lastly a formula.
     """
 
     def __init__(
-        self, card: Card, rows: list[Row], mass: float | None, poi_per_signal: bool
+        self, card: Card, rows: list[Row], mass: float | None, physics: Physics
     ) -> None:
-        self._card = card
-        self._poi_per_signal = poi_per_signal
+        self._card, self._physics, self.pois = card, physics, tuple(physics.pois)
+        self.from_workspaces: Callable[[str], str | None] = lambda name: None
         self.definitions: dict[str, Parameter] = {}
         deciding = deciding_definitions(card)
         free = [
@@ -40,15 +42,13 @@ class CardParameters:
             with located(row.line):
                 self._constrain(row)
         self._available |= self._constrained
-        self.pois = tuple(self._poi(name) for name, signal in card.processes.items() if signal)
-        self.pois = tuple(dict.fromkeys(self.pois))
-        for name in self.pois:
-            self._available[name] = self._constrained.get(name, SIGNAL_STRENGTH)
+        for name, parameter in physics.parameters.items():
+            self._available[name] = self._constrained.get(name, parameter)
         for name, line, parameter in free:
             self._reconcile(card.new_name(name), line, parameter)
         for name in (*self.pois, *self._constrained):
             self._define(name)
-        self._formulas: dict[str, Function] = {}
+        self._formulas = physics.functions | {f"{name}_Func": f for name, (f, _) in card.constraints.items()}
         for name, each in deciding.items():
             if isinstance(each.definition, Function):
                 if card.new_name(name) in self._available:
@@ -56,8 +56,10 @@ class CardParameters:
                         each.line, f"as in Combine, the parameter {name!r} hides the formula."
                     )
                 else:
-                    self._formulas[name] = each.definition
+                    self._formulas.setdefault(name, each.definition)
         self._functions = Functions(self._formulas, self._use)
+        self.formulas = NamedFormulas(self._functions.translated)
+        self.uses_mass = any("MH" in function.arguments for function in self._formulas.values())
         self._check_renamed_params()
 
     def _check_renamed_params(self) -> None:
@@ -76,8 +78,12 @@ class CardParameters:
                     "Write its final name throughout the card."
                 )
 
-    def _poi(self, process: str) -> str:
-        return f"r_{process}" if self._poi_per_signal else "r"
+    def leads(self, name: str) -> bool:
+        """Whether the card's definition of the name counts, whatever a workspace holds."""
+        return name in self._constrained or name in self._physics.parameters or name in self._physics.functions
+
+    def defines(self, name: str) -> bool:
+        return name in self._available or name in self._formulas
 
     def _constrain(self, row: Row) -> None:
         new = row_parameter(row)
@@ -112,6 +118,10 @@ class CardParameters:
 
     def _use(self, name: str) -> str:
         name = self._card.new_name(name)
+        if not self.leads(name) and (text := self.from_workspaces(name)):
+            if text != quoted(name):
+                self.formulas.define(name, text)
+            return name
         if name == "MH" and name not in self._available:
             raise InputError("The formula uses MH, so it needs a mass (--mass).")
         if name not in self._available:
@@ -130,16 +140,29 @@ class CardParameters:
         self._card.tally.add("parameters")
         self.definitions[name] = parameter
 
+    def operand(self, name: str) -> str:
+        return self._functions.use(name) if name in self._formulas else quoted(self._use(name))
+
     def scalings(self, position: int, column: Column) -> tuple[list[str], list[str]]:
         """The parameters and the formulas that multiply a column."""
-        factors = [self._poi(column.process)] if column.signal else []
-        formulas = []
+        texts = [
+            self.operand(text) if text in self._physics.parameters else filled(text, {n: self.operand(n) for n in names_in(text)})
+            for text in self._physics.scale(column)
+        ]
         for name, times in self._card.scalings.get(position, {}).items():
-            if name in self._formulas:
-                formulas += [self._functions.use(name)] * times
-            else:
-                factors += [self._use(name)] * times
-        return factors, formulas
+            texts += [self.operand(name)] * times
+        names = [text.strip("`") for text in texts]
+        factors = [name for name in names if name in self.definitions]
+        return factors, [text for text, name in zip(texts, names, strict=True) if name not in self.definitions]
+
+    def without_idle(self, used: set[str]) -> dict[str, Parameter]:
+        """Those that act, with any of a workspace's that the card freezes held."""
+        frozen = self._card.frozen
+        return {
+            name: parameter._replace(fixed=True) if name in frozen else parameter
+            for name, parameter in self.definitions.items()
+            if name in used or name in self._constrained or name in self.pois
+        }
 
     def warnings(self) -> list[str]:
         return [f"Datacard {warning}" for warning in self._functions.warnings]
@@ -155,15 +178,16 @@ class CardParameters:
     def functions(self) -> dict[str, str]:
         return self._functions.translated
 
-    def groups(self) -> dict[str, tuple[str, ...]]:
+    def groups(self, defined: dict[str, Parameter]) -> dict[str, tuple[str, ...]]:
         """The card's groups, less the members that affect nothing."""
         card = self._card
-        known = {*self._available, *self.definitions, *card.flat, *(row.name for row in card.rows)}
+        known = {*self._available, *self.definitions, *card.flat, *card.imports, *card.discrete, *card.constraints}
+        known.update(row.name for row in card.rows)
         groups = {}
         for name, members in card.groups.items():
             for member in members:
                 if member not in known:
                     with located(f"group {name!r}"):
                         raise unknown("parameter", member, sorted(known))
-            groups[name] = tuple(dict.fromkeys(m for m in members if m in self.definitions))
+            groups[name] = tuple(dict.fromkeys(m for m in members if m in defined))
         return groups

@@ -9,6 +9,7 @@ from muhat.core.parameters import Gaussian, Parameter, lifted, validate_paramete
 from muhat.formats.datacard.card import (
     BinStatistics,
     Card,
+    Imported,
     Line,
     RateParam,
     Row,
@@ -21,6 +22,7 @@ from muhat.formats.datacard.kinds import ARGUMENT_COUNTS, row_kind
 from muhat.formats.root_formulas import Function
 from muhat.formats.tokens import is_number, number
 
+_NAMES = re.compile(r"(?<![\w.:])[^\W\d]\w*\b(?![(:])")
 _BRACKETS = re.compile(r"\[[^][]*\]")
 
 
@@ -44,7 +46,7 @@ def parse_card(text: str) -> Card:
                 "[nofloat], so results from toys differ from Combine's.",
             )
     if not edited:
-        require_count(keywords, "kmax", len(card.rows), "constrained nuisance(s)")
+        require_count(keywords, "kmax", len(card.rows) + len(card.constraints), "constrained nuisance(s)")
     return card
 
 
@@ -138,14 +140,19 @@ def _param(card: Card, line: Line) -> None:
 
 
 def _free_parameter(words: list[str]) -> Parameter:
-    if ":" in words[0]:
-        raise InputError(f"Importing from a RooWorkspace ({words[0]}) is not supported.")
     start = number(words[0], "The start value")
     if words[1:] == ["[const]"]:
         return Parameter(start, fixed=True)
     parameter = Parameter(start, *parse_range(words[1])) if words[1:] else Parameter(start)
     validate_parameter(parameter)
     return parameter
+
+
+def _import(card: Card, line: Line, address: str) -> None:
+    parts = [part for part in address.split(":") if part != "RecycleConflictNodes"]
+    if len(parts) != 2:
+        raise InputError(f"Expected FILE.root:WORKSPACE, not {address!r:.80}.")
+    card.imports.setdefault(_name(line), Imported(line, *parts))
 
 
 def _rate_param(card: Card, line: Line) -> None:
@@ -156,8 +163,10 @@ def _rate_param(card: Card, line: Line) -> None:
         )
     name = _name(line)
     channel, process, *rest = line.words[2:]
-    definition: Parameter | Function
-    if len(rest) == 2 and not rest[1].startswith("["):
+    definition: Parameter | Function | None = None
+    if len(rest) == 1 and ":" in rest[0]:
+        _import(card, line, rest[0])
+    elif len(rest) == 2 and not rest[1].startswith("["):
         definition = Function(rest[0], tuple(rest[1].split(",")), str(line))
     else:
         definition = _free_parameter(rest)
@@ -188,10 +197,28 @@ def _matching(kind: str, pattern: str, names: Collection[str]) -> list[str]:
 def _ext_arg(card: Card, line: Line) -> None:
     if len(line.words) not in (3, 4):
         raise InputError("Expected 'NAME extArg VALUE', then [LOW,HIGH], [const] or nothing.")
+    if ":" in line.words[-1]:
+        return _import(card, line, line.words[-1])
     name, definition = _name(line), _free_parameter(line.words[2:])
     if name in card.external and card.external[name][1] != definition:
         card.warn(line, f"as in Combine, it replaces the {name!r} of {card.external[name][0]}.")
     card.external[name] = line, definition
+    return None
+
+
+def _discrete(card: Card, line: Line) -> None:
+    card.discrete[_name(line)] = line
+
+
+def _constraint(card: Card, line: Line) -> None:
+    if len(line.words) not in (4, 5):
+        raise InputError("Expected 'NAME constr FORMULA [{A,B,...}] WIDTH', with no spaces in the formula.")
+    expression, *listed, width = line.words[2:]
+    arguments = listed[0].strip("{}").split(",") if listed else _NAMES.findall(expression)
+    if not (sigma := number(width, "The width")) > 0:
+        raise InputError(f"The width must be positive, not {width}.")
+    function = Function(expression, tuple(dict.fromkeys(arguments)), str(line))
+    card.constraints[_name(line)] = function, sigma
 
 
 def _flat_param(card: Card, line: Line) -> None:
@@ -225,6 +252,8 @@ _DIRECTIVES: dict[str, Callable[[Card, Line], None]] = {
     "param": _param,
     "rateparam": _rate_param,
     "extarg": _ext_arg,
+    "discrete": _discrete,
+    "constr": _constraint,
     "flatparam": _flat_param,
     "group": _group,
     "automcstats": _auto_mc_stats,

@@ -8,10 +8,11 @@ from muhat.formats.datacard.card import Card, RateParam
 
 
 def deciding_definitions(card: Card) -> dict[str, RateParam]:
-    """A free parameter wins over a formula. Among equals, the first that Combine meets wins."""
+    """An import wins, then a free parameter, then a formula; of equals, the first that Combine meets."""
     by_name = defaultdict(list)
     for each in card.rate_params:
-        by_name[each.name].append(each)
+        if each.name not in card.imports:
+            by_name[each.name].append(each)
     formulas = {each.name for each in card.rate_params if each.arguments}
     deciding = {}
     for name, definitions in by_name.items():

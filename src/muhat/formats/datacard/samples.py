@@ -63,9 +63,13 @@ def _rate(row: Row, entry: Entry) -> NormSys:
     return NormSys(row.name, down, up, "combine")
 
 
-def counted_sample(column: Column, effects: Effects) -> Sample:
+def require_rate(column: Column) -> None:
     if column.rate == FROM_HISTOGRAM:
         raise InputError("A rate of -1 means the integral of a histogram, but there is none.")
+
+
+def counted_sample(column: Column, effects: Effects) -> Sample:
+    require_rate(column)
     rates = [_rate(row, entry) for row, entry, _ in effects.shapes if row.kind.endswith("?")]
     nominal = np.array([_unit_yield(column.rate, effects)])
     return Sample(column.process, nominal, tuple(effects.factors), rates=(*effects.rates, *rates))
@@ -93,10 +97,12 @@ def histogram_sample(
     statistics: BinStatistics | None,
 ) -> Sample:
     """With `statistics`, templates stay in events and are not renormalised after their floor."""
+    if histogram.is_density:
+        require_rate(column)
     values = histogram.values
     require_bins("The histogram", values, values.size)
     total = float(values.sum())
-    found = integral(histogram)
+    found = column.rate if histogram.is_density else integral(histogram)
     rate = found if column.rate == FROM_HISTOGRAM else column.rate
     if rate > 0 and abs(found - rate) > 0.01 * max(1, rate):
         raise InputError(
@@ -167,6 +173,30 @@ def _settled(sample: Sample) -> Sample:
     return replace(sample, nominal=floored_nominal(sample), floor=None, renormalised=False)
 
 
+def morphs_of(
+    column: Column, effects: Effects, templates: CardTemplates
+) -> tuple[list[NormSys], list[tuple[Row, float, str]]]:
+    """The `shape?` rows that have no templates, as rates; and the rest, with their templates' name."""
+    rates, morphs = [], []
+    for row, entry, name in effects.shapes:
+        if row.kind.endswith("?") and not templates.has_variation(*column[:2], f"{name}Up"):
+            rates.append(_rate(row, entry))
+        elif isinstance(entry, tuple):
+            raise InputError(f"{row.line}: With templates, the entry must be a single number.")
+        else:
+            morphs.append((row, entry, name))
+    return rates, morphs
+
+
+def variation_rates(name: str, ratios: list[float], strength: float) -> list[NormSys]:
+    """For the change in the templates' integral. Combine ignores one below 0.1%."""
+    if not min(ratios) > 0:
+        raise InputError(f"The templates of {name!r} and the nominal one need positive integrals.")
+    if max(abs(ratio - 1) for ratio in ratios) < 1e-3:
+        return []
+    return [NormSys(name, _power(ratios[0], strength), _power(ratios[1], strength), "combine")]
+
+
 def _with_shapes(
     sample: Sample,
     column: Column,
@@ -176,14 +206,8 @@ def _with_shapes(
     scale: float,
     raw: bool,
 ) -> Sample:
-    rates, morphs = list(sample.rates), []
-    for row, entry, name in effects.shapes:
-        if row.kind.endswith("?") and not templates.has_variation(*column[:2], f"{name}Up"):
-            rates.append(_rate(row, entry))
-        elif isinstance(entry, tuple):
-            raise InputError(f"{row.line}: With templates, the entry must be a single number.")
-        else:
-            morphs.append((row, entry, name))
+    rates, morphs = morphs_of(column, effects, templates)
+    rates = [*sample.rates, *rates]
     logarithmic = {"N" in row.kind for row, _, _ in morphs}
     if len(logarithmic) > 1:
         raise InputError("One process cannot have both shape and shapeN nuisances.")
@@ -200,9 +224,7 @@ def _with_shapes(
                 total = float(sample.nominal.sum())
                 down, up = (side / _ratio(side.sum(), total, name) for side in (down, up))
                 ratios = [_ratio(integral(side, scale), nominal_integral, name) for side in sides]
-                if max(abs(ratio - 1) for ratio in ratios) >= 1e-3:
-                    low, high = (_power(ratio, strength) for ratio in ratios)
-                    rates.append(NormSys(row.name, low, high, "combine"))
+                rates += variation_rates(row.name, ratios, strength)
         shapes.append(HistoSys(row.name, down, up, "combine", strength, smooth))
     sample = replace(sample, rates=tuple(rates), shapes=tuple(shapes))
     if True in logarithmic:

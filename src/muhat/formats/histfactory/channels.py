@@ -13,8 +13,8 @@ from muhat.core.errors import InputError, located, require_choice
 from muhat.core.formula import quoted
 from muhat.core.parameters import Gaussian, Parameter, Poisson, validate_parameter
 from muhat.formats.histfactory.elements import flag, place, quantity, text
-from muhat.formats.histfactory.interpolation import rate_formula, reaches_zero
 from muhat.formats.histfactory.measurement import LUMI, Measurement, factor
+from muhat.formats.interpolation import rate_formula, reaches_zero
 from muhat.formats.root_files import Histogram, RootFiles
 from muhat.model.building.axes import common_edges
 from muhat.model.description import BinFactor, Channel, HistoSys, NormSys, Sample

@@ -18,6 +18,7 @@ from muhat.model.parametric.scaled import Scaled, summed
 MAX_TERMS = 2000
 Limits = tuple[Operand, Operand]
 # By observable. A key such as "m?" says that those of m may not be all, as in a user's formula.
+# Those under "m!" are where a formula jumps.
 Landmarks = Mapping[str, Sequence[Operand]]
 
 
@@ -133,7 +134,7 @@ class Algebra:
         return [(self._integrals[key],)]
 
     def hints(self, landmarks: Landmarks, name: str, span: tuple[float, float]) -> steps.Hints:
-        return steps.Hints(landmarks.get(name, ()), span, f"{name}?" in landmarks)
+        return steps.Hints(landmarks.get(name, ()), span, f"{name}?" in landmarks, landmarks.get(f"{name}!", ()))
 
     def by_quadrature(
         self,

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_banded
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
@@ -93,16 +94,16 @@ def bifurcated_gaussian(
 
 
 def crystal_ball(x: Node, ends: Ends, mean: Node, sigma: Node, **tails: Node) -> ShapeCurve:
-    sigma, marks = _width(mean, sigma, ends), [mean]
-    z, sides = (x - mean) * (1 / sigma), []
-    for sign, suffix in ((-1, ""), (1, "_high")):
+    widths = [_width(mean, width, ends) for width in (sigma, tails.get("sigma_high", sigma))]
+    low, marks, sides = call("<", x, mean), [mean], []
+    z = (x - mean) * call("where", low, *(1 / width for width in widths))
+    for sign, suffix, width in zip((-1, 1), ("", "_high"), widths, strict=True):
         if "n" + suffix not in tails:
             sides.append((x.graph.node(1e9), x.graph.one))
-            marks += [mean + sigma * (sign * mark) for mark in _GAUSSIAN_MARKS]
+            marks += [mean + width * (sign * mark) for mark in _GAUSSIAN_MARKS]
             continue
         sides.append((alpha := _positive(tails["alpha" + suffix]), _positive(tails["n" + suffix])))
-        marks += [mean + sigma * (sign * (alpha + mark)) for mark in (0, 2, 7, 25, 120, 800)]
-    low = call("<", z, 0.0)
+        marks += [mean + width * (sign * (alpha + mark)) for mark in (0, 2, 7, 25, 120, 800)]
     alpha, n = (call("where", low, *pair) for pair in zip(*sides, strict=True))
     return ShapeCurve(Scaled.exp(CRYSTAL_BALL.function(call("where", low, -z, z), alpha, n)), marks)
 
@@ -349,16 +350,30 @@ def linear_in(values: Sequence[Node], table_of: Callable[[Floats], Node]) -> Nod
     return total
 
 
-def spline(x: Node, ends: Ends, knots: Sequence[Node], values: Sequence[Node]) -> ShapeCurve:
-    """The natural cubic spline through the values, which stays level beyond the outer knots."""
-    from scipy.interpolate import CubicSpline
+def spline_pieces(knots: Floats, values: Floats, linear: bool = False) -> Floats:
+    """For each interval, the coefficients of x − its lower knot, from the highest power down.
 
+    A cubic spline is the natural one, which has no curvature at its ends.
+    """
+    widths = np.diff(knots)
+    slopes, bends = np.diff(values) / widths, np.zeros(len(knots))
+    if linear:
+        return np.column_stack([slopes, values[:-1]])
+    if len(knots) > 2:
+        bands = np.array([widths[:-1], 2 * (widths[:-1] + widths[1:]), widths[1:]])
+        bends[1:-1] = solve_banded((1, 1), bands, 3 * np.diff(slopes))
+    starts = slopes - widths * (2 * bends[:-1] + bends[1:]) / 3
+    return np.column_stack([np.diff(bends) / (3 * widths), bends[:-1], starts, values[:-1]])
+
+
+def spline(x: Node, ends: Ends, knots: Sequence[Node], values: Sequence[Node], degree: Node | None = None) -> ShapeCurve:
+    """Through the values, and level beyond the outer knots."""
     edges = np.array([knot.value for knot in knots])
     inside = call("min", call("max", x, edges[0]), edges[-1])
     number = bin_number(inside, edges)
 
     def table_of(heights: Floats) -> Node:
-        coefficients = CubicSpline(edges, heights, bc_type="natural").c.T
+        coefficients = spline_pieces(edges, heights, degree is not None and degree.value == 1)
         return piece(number, np.column_stack([edges[:-1], coefficients]), inside)
 
     return ShapeCurve(Scaled.plain(linear_in(values, table_of)), edges.tolist(), doubt=1.0)

@@ -34,6 +34,7 @@ MAX_VARIANTS, MAX_DRAWN = 1000, 100_000_000
 _DRIVEN_TO_ZERO = "The fit drives the density to zero in part of the range."
 _FAR = 0.15  # a start this much above the minimum for each event is nothing like the data
 _ENOUGH = 4000  # events, to show where −ln L wiggles along a parameter
+_COARSE = 0.01  # the share of a shape that its values at the bin centres may miss
 _HESSIAN_STEP = 1e-5  # in standard deviations
 _MISSED = 1e-2  # a change in −ln L, on finer panels, that shows a feature which the others missed
 
@@ -96,6 +97,7 @@ class ParametricLikelihood(CompiledChannel):
                 description.shape,
                 description.axes,
                 self.is_binned,
+                description.centred,
                 texts,
                 varied,
                 tuple(zip(choices, values, strict=True)),
@@ -237,12 +239,17 @@ class ParametricLikelihood(CompiledChannel):
         """Quadrature points, each weighted by the events that it stands for."""
         density = self.at(x)
         if self.is_binned:
-            return self.packed(
-                self.description.events, np.maximum(density.at_data().sum(axis=0), 0)
-            )
+            return self.packed(self.description.events, self._bin_means(density))
         weights = density.means_on(grid := density.grid([density]))
         kept = weights > 1e-20 * max(weights.sum(), self.description.event_weight)
         return self.packed(grid.points[:, kept], weights[kept])
+
+    def _bin_means(self, density: FittedDensity) -> Floats:
+        """Values at the bins' centres are scaled to the expected total, as in RooFit."""
+        means = np.maximum(density.at_data().sum(axis=0), 0)
+        if self.description.centred and means.any():
+            means *= max(density.shapes_at_data()[0][:, 0].sum(), 0) * self.events_per_unit / means.sum()
+        return means
 
     def cells(self, points: Floats) -> Cells:
         """Events are counted at the nearest quadrature point."""
@@ -287,7 +294,7 @@ class ParametricLikelihood(CompiledChannel):
     def _draw_counts(
         self, density: FittedDensity, toys: int, generator: np.random.Generator
     ) -> Floats:
-        means = np.maximum(density.at_data().sum(axis=0), 0)
+        means = self._bin_means(density)
         if self.extended:
             counts = generator.poisson(means, (toys, len(means))).astype(float)
         else:
@@ -413,7 +420,20 @@ class ParametricLikelihood(CompiledChannel):
                     "At the fitted values the density has a feature too narrow for its integral to "
                     "resolve. Start nearer to the result, or put a lower bound on the width."
                 )
-            return (_DRIVEN_TO_ZERO,) if self.evaluate(x, np.zeros(HEADER), 1.0).soft else ()
+            driven = self.evaluate(x, np.zeros(HEADER), 1.0).soft
+            return (_DRIVEN_TO_ZERO,) * bool(driven) + self._coarse_bins(x)
+
+    def _coarse_bins(self, x: Floats) -> tuple[str, ...]:
+        if not (centred := list(self.description.centred)):
+            return ()
+        sums = self.at(x).shapes_at_data()[1][centred].sum(axis=1)
+        if not abs(sums[worst := int(np.abs(sums - 1).argmax())] - 1) > _COARSE:
+            return ()
+        name = labels_of(self.description.shape)[centred[worst]]
+        return (
+            f"As in RooFit, shapes are taken at the bins' centres. In channel {self.name!r} the "
+            f"bins are too wide for that: they hold {sums[worst]:.1%} of {name!r}, which biases the fit.",
+        )
 
     def doubts(self) -> list[str]:
         total, found = self.description.shape, []

@@ -50,7 +50,9 @@ def inside(values: Floats, pieces: Pieces) -> Flags:
 class ParametricChannel(OtherChannel):
     """Events with optional weights, or the contents of the bins within the range as weights.
 
-    `variances` are those of the weights. Without them, weights are counts.
+    `variances` are those of the weights. Without them, weights are counts. A shape of the sum is
+    integrated over each bin, unless its number is in `centred`: then its value at the bin's centre
+    stands for the whole bin, as in RooFit.
     """
 
     observables: tuple[Observable, ...]
@@ -60,6 +62,7 @@ class ParametricChannel(OtherChannel):
     variances: Floats | None = None
     weight_errors: WeightErrors | None = None
     kept: Flags | None = None  # which of the user's events these are, if some lay outside the range
+    centred: tuple[int, ...] = ()
 
     @property
     def identity(self) -> object:

@@ -125,7 +125,7 @@ class Densities(Algebra):
 
     def _density(self, shape: Shape, resolution: Shape | None) -> Density:
         density = self._efficient(shape, resolution)
-        if "shapes" in shape.given and "efficiency" not in shape.given:
+        if "shapes" in shape.given and not (_overlaps(shape) or {"efficiency", "period"} & shape.given.keys()):
             return density
         return self.normalised(density, shape.given["observable"])
 
@@ -136,7 +136,11 @@ class Densities(Algebra):
                 "The shapes of a sum with a resolution cannot have their own, or an efficiency."
             )
         resolution = shape.get("resolution", resolution)
-        if "shapes" in shape.given:
+        if resolution and "period" in shape.given:
+            density = self._cyclic(shape, resolution, shape.given["period"])
+        elif _overlaps(shape):
+            density = self._composite(shape, self._factor_of_product)
+        elif "shapes" in shape.given:
             density = self._composite(shape, lambda part: self._density(part, resolution))
         elif resolution:
             density = self._convolved(shape, resolution)
@@ -145,6 +149,27 @@ class Densities(Algebra):
         if efficiency := shape.get("efficiency"):
             return multiplied(density, self._plain(efficiency))
         return density
+
+    def _factor_of_product(self, shape: Shape) -> Density:
+        """Where the product is normalised, only a conditional factor needs its own integral."""
+        density, own = self._efficient(shape, None), shape.given["observable"]
+        is_conditional = any(f.value.columns.difference(own) for term in density for f in term)
+        return self.normalised(density, own) if is_conditional else density
+
+    def _cyclic(self, shape: Shape, resolution: Shape, period: tuple[float, float]) -> Density:
+        """The fractions of a sum hold before this convolution, as they do in RooFit."""
+
+        def normalised(part: Shape) -> Density:
+            if {"resolution", "efficiency"} & part.given.keys() or part.kind == "product":
+                raise InputError("A convolution with a period takes plain shapes, or their sum.")
+            if "shapes" in part.given:
+                return self._composite(part, normalised)
+            ((_, norm),) = self._density(part, None)
+            return multiplied(self._convolved(part, resolution, period), [(norm,)])
+
+        if "shapes" in shape.given:
+            return self._composite(shape, normalised)
+        return self._convolved(shape, resolution, period)
 
     def _plain(self, shape: Shape) -> Density:
         """An efficiency is not normalised."""
@@ -181,8 +206,8 @@ class Densities(Algebra):
         self, shape: Shape, at: Mapping[str, Node], ends: tuple[float, float] | None = None
     ) -> ShapeCurve:
         """Of a built-in shape. Its closed forms hold if its arguments lack its observable."""
-        (name,) = shape.given["observable"]
-        x, arguments = self._named(name, at), self._arguments(shape, at)
+        name, arguments = shape.given["observable"][0], self._arguments(shape, at)
+        x = self._argument(shape.get("variable", quoted(name)), at)
         curve: ShapeCurve = catalogue.CURVES[shape.kind](
             x, ends or self.axes[name].ends, **arguments
         )
@@ -224,6 +249,7 @@ class Densities(Algebra):
         if (
             shape.kind in PEAKS
             and not at
+            and "variable" not in shape.given
             and not (mean := self._argument(shape.given["mean"])).columns
         ):
             self.peaks.append((shape.given["observable"][0], mean))
@@ -250,7 +276,8 @@ class Densities(Algebra):
         landmarks: dict[str, Sequence[Operand]] = {f"{name}?": () for name in formula.columns}
         for name in formula.columns:
             low, high = self.axes[name.partition("'")[0] if name not in self.axes else name].span
-            landmarks[name] = written.landmarks_in(formula, self.graph.column(name), high - low)
+            column = self.graph.column(name)
+            landmarks[name], landmarks[f"{name}!"] = written.landmarks_in(formula, column, high - low)
         return Factor(from_formula(formula), landmarks, integral if separable else None)
 
     def _histogram(
@@ -306,9 +333,9 @@ class Densities(Algebra):
         landmarks = {name: axis.tolist() for name, axis in zip(names, edges, strict=True) if name}
         return Factor(Scaled.plain(value), landmarks, integral)
 
-    def _convolved(self, shape: Shape, resolution: Shape) -> Density:
+    def _convolved(self, shape: Shape, resolution: Shape, period: Sequence[float] = ()) -> Density:
         if "shapes" in resolution.given:
-            return self._composite(resolution, lambda part: self._convolved(shape, part))
+            return self._composite(resolution, lambda part: self._convolved(shape, part, period))
         if {"resolution", "efficiency"} & resolution.given.keys() or resolution.kind not in (
             *PEAKS,
             "formula",
@@ -322,24 +349,27 @@ class Densities(Algebra):
         alone = not any(
             name in names_in(text) for s in (shape, resolution) for _, text in s.formulas()
         )
-        if (shape.kind, resolution.kind) == ("decay", "gaussian") and alone:
+        if (shape.kind, resolution.kind) == ("decay", "gaussian") and alone and not period:
             arguments = self._arguments(resolution, {}) | self._arguments(shape, {})
             return [(self._factor(catalogue.smeared_decay(x, **arguments), name),)]
-        return [self._by_quadrature(shape, resolution, name)]
+        return [self._by_quadrature(shape, resolution, name, period)]
 
-    def _by_quadrature(self, shape: Shape, resolution: Shape, name: str) -> tuple[Factor, ...]:
+    def _by_quadrature(self, shape: Shape, resolution: Shape, name: str, period: Sequence[float]) -> tuple[Factor, ...]:
         """∫ shape(v)·resolution(x − v) dv over all v, so that events migrate into the range too."""
         x, span, everywhere = self.graph.column(name), self.axes[name].span, (-math.inf, math.inf)
         v, u = (self.graph.column(f"{name}'{next(self._numbers)}") for _ in range(2))
         true, support = self._leaf(shape, {name: v}), everywhere
         if shape.kind in catalogue.CURVES:
             support = self._curve(shape, {name: v}).support  # type: ignore[assignment]
+        gap, turn = x - v, period[1] - period[0] if period else 0.0
+        if period:  # the shorter way round
+            gap += turn * (call("<", gap, -turn / 2) - call("<", turn / 2, gap))
         if resolution.kind in PEAKS:
-            smear, whole = (self._curve(resolution, {name: at}, everywhere) for at in (x - v, u))
+            smear, whole = (self._curve(resolution, {name: at}, everywhere) for at in (gap, u))
             alone = self._factor(whole, u.detail)
         else:
             smear, alone = (
-                ShapeCurve(self._leaf(resolution, {name: x - v}).value),
+                ShapeCurve(self._leaf(resolution, {name: gap}).value),
                 self._leaf(resolution, {name: u}),
             )
         length = span[1] - span[0]
@@ -360,7 +390,12 @@ class Densities(Algebra):
                 x - smear.support[0] if smear.support[0] != -math.inf else math.inf,
             ),
         )
-        smearing = Factor(smear.value, {v.detail: [x - offset for offset in offsets], name: ()})
+        places = [x - offset for offset in offsets]
+        if period:
+            low, high = _overlap(support, (period[0], period[1]))
+            far = call("where", call("<", x, period[0] + turn / 2), turn, -turn)
+            places += [x + far / 2, *(place + far for place in places)]
+        smearing = Factor(smear.value, {v.detail: places, name: ()})
         marks = [mark + offsets[0] for mark in true.landmarks.get(v.detail, ())]
         marks += [marks[0] + (offset - offsets[0]) for offset in offsets] if marks else []
         known: dict[str, Any] = {name: marks} | (
@@ -368,6 +403,12 @@ class Densities(Algebra):
         )
         convolution = self.by_quadrature((true, smearing), v.detail, (low, high), span, known)
         return convolution, Factor(self.value(area).inverse())
+
+
+def _overlaps(shape: Shape) -> bool:
+    """Whether it is a product of shapes that share an observable."""
+    parts = shape.given["shapes"] if shape.kind == "product" else ()
+    return sum(len(part.given["observable"]) for part in parts) > len(shape.given["observable"])
 
 
 def _overlap(one: Limits, other: Limits) -> Limits:

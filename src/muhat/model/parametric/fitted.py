@@ -77,12 +77,11 @@ class FittedDensity:
             raise self.channel.undefined_at(self.x)
         return sizes * densities * self.channel.events_per_unit
 
-    def _data_plan(self) -> tuple[Plan, Floats]:
-        description, own = self.channel.description, tuple(self.programs.own)
+    def _data_plan(self, factors: bool = False) -> tuple[Plan, Floats]:
+        description, plan = self.channel.description, self.programs.at_data(factors)
         if description.is_binned:
-            return self.programs.components((), own, ()), description.bins
-        columns = np.vstack([description.events[~self.is_given], self.channel.given_rows])
-        return self.programs.components(own, (), ()), columns
+            return plan, description.bins
+        return plan, np.vstack([description.events[~self.is_given], self.channel.given_rows])
 
     def at_data(self, checked: bool = True) -> Floats:
         """At each observed event, or in each bin."""
@@ -95,8 +94,7 @@ class FittedDensity:
 
     def vanishes(self) -> Flags:
         """Whether every shape is zero at each event or bin, and not merely underflows."""
-        factors = self.run(self.programs.factors(), self._data_plan()[1])
-        return np.asarray(~factors.any(axis=0))
+        return np.asarray(~self.run(*self._data_plan(True)).any(axis=0))
 
     def typical_rows(
         self, most: int, window: Mapping[str, Pieces] | None = None

@@ -33,6 +33,7 @@ class Blueprint(NamedTuple):
     shape: Shape  # a sum
     axes: tuple[Axis, ...]
     is_binned: bool
+    centred: tuple[int, ...]
     inputs: tuple[str, ...]
     varied: tuple[bool, ...]
     choices: tuple[tuple[str, int], ...]
@@ -59,12 +60,9 @@ class DensityPrograms:
         self.given = [axis.name for axis in self.axes if axis.is_given]
         densities = self._densities(blueprint.varied)
         components, graph = densities.components(blueprint.shape), densities.graph
-        density, columns = _whole(components), [axis.name for axis in self.axes]
-        if blueprint.is_binned:
-            density = densities.integrated(
-                density, {name: _limits(densities, name) for name in columns}
-            )
-            columns = _limit_names(columns)
+        columns = [axis.name for axis in self.axes]
+        density = _whole(self._at_data(densities, components))
+        columns = _limit_names(columns) if blueprint.is_binned else columns
         yields = [c.size for c in components] if sizes_of(blueprint.shape)[1] else []
         least: dict[int, Node] = {}
         for size in yields:
@@ -89,10 +87,27 @@ class DensityPrograms:
         self._followers = integers(((*place, cell(node)) for *place, node in followers), 3)
         self.acting = np.isin(np.arange(len(blueprint.inputs)), self._sum.entries[:, 1])
 
+    def _at_data(self, densities: Densities, components: list[Component]) -> list[Component]:
+        """With each density at an event, or in a bin. A `Plan` puts an observable that is given
+        by two limits at their middle.
+        """
+        if not self.blueprint.is_binned:
+            return components
+        ranges = {axis.name: _limits(densities, axis.name) for axis in self.axes}
+        volume = math.prod(high - low for ((low, high),) in ranges.values())  # type: ignore[operator]
+        return [
+            c._replace(
+                density=multiplied(c.density, constant(volume))  # type: ignore[arg-type]
+                if k in self.blueprint.centred
+                else densities.integrated(c.density, ranges)
+            )
+            for k, c in enumerate(components)
+        ]
+
     def _densities(
         self, varied: Sequence[bool] | None = None, axes: Sequence[Axis] = ()
     ) -> Densities:
-        _, own, _, inputs, _, choices = self.blueprint
+        _, own, _, _, inputs, _, choices = self.blueprint
         return Densities(
             axes or own, inputs, varied or [False] * len(inputs), dict(choices), self._function_node
         )
@@ -215,20 +230,21 @@ class DensityPrograms:
         plan: Plan = self._query(name, make)
         return plan
 
-    def factors(self) -> Plan:
-        """Gives each component's density at events or in bins, without its exponent."""
+    def at_data(self, factors: bool = False) -> Plan:
+        """Like `components`, at events or in the data's bins. Or else it gives only the `factors`
+        of their terms, which cannot underflow.
+        """
 
         def make() -> Plan:
-            densities, bins = self._densities(), self.own * self.blueprint.is_binned
-            ranges = {name: _limits(densities, name) for name in bins}
-            parts = (
-                densities.integrated(c.density, ranges)
-                for c in densities.components(self.blueprint.shape)
-            )
-            results = [densities.product(term).factor for part in parts for term in part]
-            return self._plan(results, _limit_names(bins) or self.own)
+            densities = self._densities()
+            parts = self._at_data(densities, densities.components(self.blueprint.shape))
+            if factors:
+                results = [densities.product(term).factor for c in parts for term in c.density]
+            else:
+                results = [c.size for c in parts] + [densities.value(c.density).node() for c in parts]
+            return self._plan(results, _limit_names(self.own) if self.blueprint.is_binned else self.own)
 
-        plan: Plan = self._query(0, make)
+        plan: Plan = self._query(factors, make)
         return plan
 
     def terms(self) -> tuple[Plan, list[list[tuple[tuple[str, ...], Plan]]], Plan]:

@@ -43,6 +43,6 @@ def _widest(peaks: list[Shape], inputs: Parameters) -> tuple[str, float] | None:
 def _peaks_in(shape: Shape) -> list[Shape]:
     return (
         [shape]
-        if shape.kind in PEAKS
+        if shape.kind in PEAKS and "variable" not in shape.given
         else [peak for part in shape.get("shapes", ()) for peak in _peaks_in(part)]
     )

@@ -70,6 +70,12 @@ class Scope:
         self.places[node] = self.new_place()
         return self.places[node]
 
+    def middle(self, node: Node, low: Node, high: Node) -> None:
+        """Fill a column with the middle of two others."""
+        row, half = self.given(node), self.place(node.graph.node(0.5))
+        self.steps.append((_CODES["+"], row, self.places[low], self.places[high], -LANES))
+        self.steps.append((_CODES["*"], row, row, half, -LANES))
+
     def compute(self, nodes: Sequence[Node], kept: Sequence[Node]) -> None:
         """The nodes, which come operands first. Those that are `kept` keep their places."""
         uses = Counter(operand for node in nodes for operand in node.operands)
@@ -148,7 +154,7 @@ class Plan:
         self._cells = 0
         self.cells, self.rows = Scope(self, -1), Scope(self, 0)
         needed = [n for n in reachable([*results, *cells], lambda _: False) if not n.columns]
-        numbers = dict.fromkeys([graph.zero, *(node for node in needed if node.value is not None)])
+        numbers = dict.fromkeys([graph.zero, graph.node(0.5), *(node for node in needed if node.value is not None)])
         self._numbers = np.repeat([node.value for node in numbers], LANES)[::-1]
         for node in numbers:  # the first cell is zero
             self.cells.given(node)
@@ -163,8 +169,10 @@ class Plan:
         # Any cell may be read by a row, so none is swallowed or overwritten.
         self.cells.compute(needed, needed)
         self.columns = np.array([self.rows.given(graph.column(name)) for name in columns], np.int64)
-        self.results = self.rows.results(results)
         self.uses = frozenset().union(*(node.columns for node in results))
+        for name in sorted(self.uses.difference(columns)):
+            self.rows.middle(graph.column(name), *(graph.column(name + side) for side in "><"))
+        self.results = self.rows.results(results)
         self._own = threading.local()
 
     def new_cell(self) -> int:

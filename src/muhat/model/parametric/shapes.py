@@ -13,14 +13,14 @@ from muhat.core.formula import names_in, parse, quoted
 from muhat.model.building.histograms import as_contents, as_template
 
 Input = float | str
-MAX_DEGREE, MAX_KNOTS, MAX_SHAPES, MAX_NESTING = 15, 200, 100, 10
+MAX_DEGREE, MAX_KNOTS, MAX_SHAPES, MAX_PARTS, MAX_NESTING = 15, 200, 1000, 20_000, 10
 SIDES = ("positive", "negative", "both")
 
 # The arguments of each kind of shape. Those after a None may be left out.
 KINDS: dict[str, tuple[str | None, ...]] = {
     "gaussian": ("mean", "sigma"),
     "bifurcated_gaussian": ("mean", "sigma", "sigma_high"),
-    "crystal_ball": ("mean", "sigma", None, "alpha", "n", "alpha_high", "n_high"),
+    "crystal_ball": ("mean", "sigma", None, "alpha", "n", "alpha_high", "n_high", "sigma_high"),
     "breit_wigner": ("mean", "width"),
     "voigt": ("mean", "sigma", "width"),
     "johnson": ("mean", "width", "gamma", "delta"),
@@ -33,7 +33,7 @@ KINDS: dict[str, tuple[str | None, ...]] = {
     "polynomial": ("coefficients",),
     "chebyshev": ("coefficients",),
     "bernstein": ("coefficients",),
-    "spline": ("knots", "values"),
+    "spline": ("knots", "values", None, "degree"),
     "histogram": ("contents", None, "edges"),
     "formula": ("formula",),
     "function": ("function", None, "arguments", "leading"),
@@ -42,7 +42,10 @@ KINDS: dict[str, tuple[str | None, ...]] = {
     "choice": ("shapes", "index", None, "penalty"),
 }
 PEAKS = tuple(kind for kind, keys in KINDS.items() if "mean" in keys)
-_COMMON = ("events", "fraction", "name", "observable", "resolution", "efficiency")
+_COMMON = (
+    "events", "fraction", "name", "observable", "variable", "resolution", "period", "efficiency",
+)  # fmt: skip
+_OF_OTHERS = ("uniform", "histogram", "formula", "function", "sum", "product", "choice")
 _POSITIVE = ("sigma", "alpha", "n", "width", "delta", "lifetime", "endpoint")
 # These hold no formulas.
 _WORDS = ("name", "observable", "sides", "leading")
@@ -52,20 +55,22 @@ class Shape:
     """A density, or a part of one. Each argument is a number, a parameter's name or a formula.
 
     Peaks: gaussian(mean, sigma); bifurcated_gaussian(mean, sigma, sigma_high); crystal_ball(mean,
-    sigma, alpha, n, alpha_high, n_high), with either tail or both; breit_wigner(mean, width);
-    voigt(mean, sigma, width); johnson(mean, width, gamma, delta); landau(mean, width).
+    sigma, alpha, n, alpha_high, n_high, sigma_high), with either tail or both; breit_wigner(mean,
+    width); voigt(mean, sigma, width); johnson(mean, width, gamma, delta); landau(mean, width).
 
     Others: exponential(slope); decay(lifetime, sides); power_law(power); argus(endpoint,
     curvature, power); uniform(); polynomial, chebyshev or bernstein(coefficients); spline(knots,
-    values); histogram(contents, edges); formula(formula); or a Python function as `shape`.
+    values, degree); histogram(contents, edges); formula(formula); or a Python function as `shape`.
 
     From other shapes: sum(shapes, recursive); product(shapes); choice(shapes, index, penalty).
 
     events: its yield within the range, which makes the model extended; or True for the integral
         of a formula or function. Otherwise all shapes of a sum but one have a `fraction`.
     observable: the one, or those, that it is a density in. It is conditional on any other that
-        its arguments name.
+        its arguments name. A peak or another curve runs along the first.
+    variable: a formula of the observables, for such a curve to run along instead.
     resolution: a shape to convolve it with.
+    period: two ends that the convolution joins, as for an angle.
     efficiency: a shape, formula or function to multiply it by, before it is normalised.
     name: under which results show it.
     """
@@ -190,10 +195,10 @@ def _checked(key: str, value: Any) -> Any:
         case "sides":
             require_choice("sides", str(value).lower(), SIDES)
             return str(value).lower()
-        case "coefficients" | "values" | "knots" | "contents" | "penalty":
+        case "coefficients" | "values" | "knots" | "contents" | "penalty" | "period":
             items = [value] if isinstance(value, str | Real) else value
             return tuple(
-                _input(f"Each of {key}", item, key in ("knots", "penalty")) for item in items
+                _input(f"Each of {key}", item, key in ("knots", "penalty", "period")) for item in items
             )
         case "function" | "edges" | "recursive" | "name":
             return value
@@ -246,6 +251,12 @@ def _check_whole(shape: Shape) -> None:
             raise InputError("It needs alpha and n, alpha_high and n_high, or both pairs.")
     if not 0 < len(given.get("coefficients", [0])) <= MAX_DEGREE + (shape.kind == "bernstein"):
         raise InputError(f"It needs a coefficient, and its degree is at most {MAX_DEGREE}.")
+    if "variable" in given and (shape.kind in _OF_OTHERS or "resolution" in given):
+        raise InputError("Only a built-in curve without a resolution takes a variable.")
+    if "period" in given and not ("resolution" in given and (np.diff(given["period"]) > 0).tolist() == [True]):
+        raise InputError("A period is two rising numbers, and goes with a resolution.")
+    if given.get("degree", 3) not in (1, 3):
+        raise InputError("degree must be 1 or 3.")
     if shape.kind == "spline":
         count = len(given["knots"])
         if not 2 <= count == len(given["values"]) or np.diff(given["knots"]).min() <= 0:
@@ -278,8 +289,8 @@ def _depth(shape: Shape) -> int:
     """Also counts the shapes inside, which repeats can make very many."""
     children = shape.children()
     vars(shape)["_count"] = count = 1 + sum(vars(child)["_count"] for child in children)
-    if count > MAX_SHAPES**2:
-        raise InputError(f"It is made of more than the limit of {MAX_SHAPES**2:,} shapes.")
+    if count > MAX_PARTS:
+        raise InputError(f"It is made of more than the limit of {MAX_PARTS:,} shapes.")
     vars(shape)["_depth"] = depth = 1 + max(
         (vars(child)["_depth"] for child in children), default=0
     )
@@ -319,13 +330,14 @@ def bound(shape: Shape, observables: Sequence[str], inherited: Sequence[str] = (
                 bound(part, observables, own) for part in shape.given["shapes"]
             ]
             own = _own_of_parts(shape.kind, [part.given["observable"] for part in parts])
+            if shape.kind == "product" and "resolution" in shape.given:
+                raise InputError("A product takes no resolution. Give it to one of its shapes.")
         elif not (own := own or [name for name in observables if name in named]):
             raise InputError(f"Give its observable: {' or '.join(observables)}.")
         for name in own:
             require_choice("observable", name, observables)
-        wanted = len(
-            shape.get("edges", own if shape.kind in ("formula", "function", "uniform") else [0])
-        )
+        takes_all = shape.kind in _OF_OTHERS or "observable" in shape.given
+        wanted = len(shape.get("edges", own if takes_all else [0]))
         if "shapes" not in shape.given and len(set(own)) != wanted:
             raise InputError(f"It needs {wanted} different observable(s), not {', '.join(own)}.")
         if "resolution" in shape.given and len(own) > 1:
@@ -337,11 +349,6 @@ def bound(shape: Shape, observables: Sequence[str], inherited: Sequence[str] = (
 
 def _own_of_parts(kind: str, parts: list[tuple[str, ...]]) -> tuple[str, ...]:
     everything = [name for own in parts for name in own]
-    if kind == "product" and len(set(everything)) < len(everything):
-        raise InputError(
-            "The shapes of a product need different observables. To multiply a shape by a "
-            "function of the same one, use efficiency."
-        )
     if kind != "product" and (lacking := {n for own in parts for n in set(everything) - set(own)}):
         raise InputError(
             f"Only some of its shapes are densities in {min(lacking)!r}, so they cannot be "

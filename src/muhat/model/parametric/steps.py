@@ -18,6 +18,7 @@ from muhat.model.parametric.scaled import Scaled
 MAX_EVEN_PANELS = 512
 _TOLERANCE, _TABLE_TOLERANCE = 1e-10, 1e-8
 _TRAIL = 20_001
+_SLIVER = 1e-9  # of the span
 _NO_TABLE = np.zeros((0, 0))
 
 
@@ -74,6 +75,7 @@ class Hints(NamedTuple):
     landmarks: Sequence[Operand]
     span: tuple[float, float]
     is_written: bool
+    jumps: Sequence[Operand] = ()
 
 
 class _Inner:
@@ -157,12 +159,24 @@ class _Integral:
 def integral(
     value: Scaled, variable: Node, low: Operand, high: Operand, hints: Hints, traced: bool = False
 ) -> Scaled:
-    """By quadrature. The limits and landmarks are taken to have no slope."""
+    """By quadrature. The limits are taken to have no slope, and of the landmarks only the jumps."""
     inner, graph = _Inner(value, variable, hints), variable.graph
     operands = (graph.node(low), graph.node(high), *inner.moving, *inner.outside)
     step = graph.add("fused", operands, _Integral(inner, traced))
     results = [graph.result(step, number) for number in range(len(inner.nodes))]
-    return Scaled(graph.result(step, 0, inner.combined(results)), results[1])
+    slopes = list(inner.combined(results))
+    # Leibniz's rule. The value on each side of a jump is the mean over a sliver there.
+    width, plain = _SLIVER * (hints.span[1] - hints.span[0]), Hints((), hints.span, False)
+    for jump in dict.fromkeys(map(graph.node, hints.jumps)):
+        if jump.varied and not jump.columns & variable.columns:
+            sides = []
+            for ends in ((jump - width, jump), (jump, jump + width)):
+                factor, exponent = integral(value, variable, *ends, plain)
+                share = call("chain", factor, call("exp", exponent - results[1]))
+                sides.append(share / (ends[1] - ends[0]))
+            inside = call("<", low, jump) * call("<=", jump, high)
+            slopes.append((jump, call("chain", inside, sides[0] - sides[1])))
+    return Scaled(graph.result(step, 0, slopes), results[1])
 
 
 def trails(memory: Memory) -> Floats:

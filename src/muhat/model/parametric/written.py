@@ -12,12 +12,18 @@ _GRADING = (0.0, -2e-2, 2e-2, -4e-4, 4e-4, -1e-5, 1e-5)
 Separated = list[tuple[Node, tuple[Node, ...]]]
 
 
-def landmarks_in(formula: Node, variable: Node, span: float) -> list[Operand]:
-    """Around each root of a linear expression that it squares, compares or otherwise bends."""
+def landmarks_in(formula: Node, variable: Node, span: float) -> tuple[list[Operand], list[Node]]:
+    """Around each root of a linear expression that it squares, compares or otherwise bends.
+
+    Also returns the roots that move with a parameter and at which the formula may jump.
+    """
     graph = formula.graph
     lines: dict[Node, tuple[Node, Node]] = {variable: (graph.one, graph.zero)}  # (slope, offset)
     roots: dict[Node, None] = {}
-    for node in reachable([formula], lambda node: not node.columns & variable.columns):
+    nodes = reachable([formula], lambda node: not node.columns & variable.columns)
+    steps = {formula, *(o for node in nodes for o in node.operands[_is_continuous(node) :])}
+    jumps: dict[Node, None] = {}
+    for node in nodes:
         if not node.columns & variable.columns:
             lines[node] = graph.zero, node
             continue
@@ -38,12 +44,21 @@ def landmarks_in(formula: Node, variable: Node, span: float) -> list[Operand]:
         if operation in ("+", "-", "*", "/"):
             lines[node] = bent[0]
         else:
-            roots |= {-offset / slope: None for slope, offset in bent}
+            roots |= (own := {-offset / slope: None for slope, offset in bent})
+            jumps |= own if operation in ("<", "<=") and node in steps else {}
     moving = [root for root in roots if root.value is None][:_MAX_ROOTS]
     return [
         *(r for r in roots if r.value is not None),
         *(r + span * g for r in moving for g in _GRADING),
-    ]
+    ], [root for root in jumps if root.varied]
+
+
+def _is_continuous(node: Node) -> bool:
+    """Whether it is abs, min or max, whose branches meet where their test changes."""
+    if node.operation != "where" or (test := node.operands[0]).operation != "<":
+        return False
+    a, b = test.operands
+    return set(node.operands[1:]) in ({a, b}, {a, -a} if b.value == 0 else None)
 
 
 def separated(formula: Node) -> Separated | None:

@@ -115,7 +115,7 @@ def _described(document: Any, options: dict[str, Any]) -> Description:
         _refuse_others(options, set(), "a saved model")
         description: Description = import_module("muhat.formats.saved").describe_saved(document)
         return description
-    if isinstance(document, Mapping) and "distributions" in document:
+    if isinstance(document, Mapping) and ("distributions" in document or "hs3_version" in str(document.get("metadata"))):
         _refuse_others(options, _WORKSPACE, "an HS3 file")
         description = import_module("muhat.formats.hs3.reader").describe_hs3(document, **options)
         return description

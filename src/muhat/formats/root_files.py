@@ -4,16 +4,17 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from muhat.core.errors import InputError, located, unknown
 from muhat.formats.root_histograms import Histogram as Histogram
 from muhat.formats.root_histograms import read_histogram
-from muhat.formats.root_objects import Record, Stored
+from muhat.formats.root_objects import Layouts, Record, Stored
 from muhat.model.size import Tally
 
-MAX_HISTOGRAM_BYTES, MAX_RECORD_BYTES = 2**28, 2**30
+MAX_HISTOGRAM_BYTES = 2**28
 _HISTOGRAM_CLASS = re.compile("TH[123][CSILFD]")
 
 
@@ -38,32 +39,29 @@ class RootFiles:
         self._opened.close()
 
     def has(self, path: Path, name: str) -> bool:
-        with _reading(path):
+        with located(path), reading_root():
             return self._file(path).key(name) is not None
 
     def histogram(self, path: Path, name: str) -> Histogram:
         """The TH1, TH2 or TH3 called `name`, which may start with folders."""
-        with _reading(path):
+        with located(path), reading_root():
             histogram = self._file(path).histogram(name)
         self._tally.add("bins read from ROOT files", histogram.values.size)
         return histogram
 
     def classes(self, path: Path) -> dict[str, str]:
         """The class of each record, in any folder."""
-        with _reading(path):
+        with located(path), reading_root():
             return dict(self._file(path).top.classnames(cycle=False))
 
     def stored(self, path: Path, name: str, kind: str) -> Stored:
         """The object called `name`, which must be of this class."""
-        with _reading(path):
+        with located(path), reading_root():
             if (key := (file := self._file(path)).key(name)) is None:
                 raise unknown(kind, name, file.top.keys(cycle=False, filter_classname=kind))
             if key.fClassName != kind:
                 raise InputError(f"{name!r} is a {key.fClassName}, not a {kind}.")
-            if key.fObjlen > MAX_RECORD_BYTES:
-                raise InputError(f"Unpacked, {name!r} is larger than the limit of 1 GiB.")
-            data = key.get_uncompressed_chunk_cursor()[0].raw_data.tobytes()
-            return Stored(Record(data, key.fKeylen, key.file.streamers), kind, 0)
+            return Stored(Record(key, file.layouts), kind, 0)
 
     def _file(self, path: Path) -> "_File":
         if path not in self._files:
@@ -79,21 +77,29 @@ class RootFiles:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    with located(path):
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # uproot and its decompressors raise many kinds on damage
-            reason = str(error).partition("\n")[0] or type(error).__name__
-            raise InputError(f"Cannot read it as a ROOT file ({reason}).") from None
+def reading_root() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # uproot and its decompressors raise many kinds on damage
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(f"Cannot read it as a ROOT file ({reason}).") from None
 
 
 class _File:
     def __init__(self, top: Any) -> None:
         self.top = top
         self._folders = {"": _listed(top)}
+
+    @cached_property
+    def layouts(self) -> Layouts:
+        from uproot.reading import ReadOnlyKey
+        from uproot.source.cursor import Cursor
+
+        file = self.top.file
+        chunk = file.chunk(file.fSeekInfo, file.fSeekInfo + file.fNbytesInfo)
+        return Layouts(ReadOnlyKey(chunk, Cursor(file.fSeekInfo), {}, file, file))
 
     def key(self, name: str) -> Any:
         """The newest record of this name, or None."""

@@ -57,13 +57,13 @@ class Functions:
         return formula.quoted(name)
 
 
-def positional(expression: str, arguments: Sequence[str]) -> str:
-    """With the arguments' names in place of their numbers."""
+def positional(expression: str, arguments: Sequence[str], is_stored: bool = False) -> str:
+    """With the arguments' names in place of their numbers. A stored list may repeat one."""
 
     def name(match: re.Match[str]) -> str:
         if (position := int(match[1] or match[2])) >= len(arguments):
             raise InputError(f"The formula uses {match[0]}, but has only {len(arguments)} argument(s).")
-        if len(set(listed := arguments[: position + 1])) < len(listed):
+        if not is_stored and len(set(listed := arguments[: position + 1])) < len(listed):
             raise InputError(f"ROOT drops a repeated argument, and so misreads {match[0]}.")
         return formula.quoted(arguments[position])
 

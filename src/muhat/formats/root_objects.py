@@ -1,6 +1,6 @@
 """The objects inside one record of a ROOT file, decoded only when they are asked for.
 
-uproot unpacks the record, and reads the file's description of each class. A RooWorkspace is one
+uproot finds and unpacks the record, and the one that describes each class. A RooWorkspace is one
 record of up to millions of objects that point at one another. Each object starts with its length,
 and a pointer is a position, so nothing needs to be read in order: what a model does not use is
 skipped, and no depth of nesting or cycle of pointers can trap the reader.
@@ -8,7 +8,7 @@ skipped, and no depth of nesting or cycle of pointers can trap the reader.
 
 import re
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -20,7 +20,7 @@ from muhat.core.errors import InputError
 _WORD, _HEADER = struct.Struct(">I").unpack_from, struct.Struct(">IH").unpack_from
 _HAS_LENGTH, _NEW_CLASS, _CLASS_TAG = 0x40000000, 0xFFFFFFFF, 0x80000000
 _BY_MEMBER, _REFERENCED = 0x4000, 0x10
-_MAX_BASES = 100
+MAX_RECORD_BYTES, _MAX_BASES = 2**30, 100
 # ROOT's codes of the basic types.
 _NUMBERS = {
     1: "b", 2: "h", 3: "i", 4: "q", 5: "f", 6: "i", 8: "d", 9: "f", 11: "B", 12: "H", 13: "I",
@@ -46,24 +46,50 @@ def undamaged() -> Iterator[None]:
 
 
 class Record:
-    """`streamers` are uproot's, by class and version. `origin` is the length of the key."""
+    """`key` is uproot's handle on it. `layouts` are the descriptions of the file's classes."""
 
-    def __init__(self, data: bytes, origin: int, streamers: Mapping[str, Mapping[int, Any]]):
-        self.data, self._shift, self._streamers = data, origin + 2, streamers
+    def __init__(self, key: Any, layouts: "Layouts | None") -> None:
+        if key.fObjlen > MAX_RECORD_BYTES:
+            raise InputError("Unpacked, a record is larger than the limit of 1 GiB.")
+        self.data: bytes = key.get_uncompressed_chunk_cursor()[0].raw_data.tobytes()
+        self._key, self._shift, self._layouts = key, key.fKeylen + 2, layouts
         self._objects: dict[int, Stored] = {}
         self._classes: dict[int, str] = {}
-        self._fields: dict[tuple[str, int], list[Field]] = {}
 
     def fields(self, kind: str, at: int) -> tuple[list[Field], int]:
         """Those of the class whose header is here, and the position of the first."""
-        if kind in _BY_HAND and (found := _BY_HAND[kind](_HEADER(self.data, at)[1])):
-            return found, at + 6
         version, at = _HEADER(self.data, at)[1], at + 6
+        if found := _by_hand(kind, version):
+            return found, at
         if version == 0:  # a class that ROOT knows only by its checksum
-            version, at = max(self._streamers[kind]), at + 4
-        if (kind, version) not in self._fields:
-            self._fields[kind, version] = [*map(_field, self._streamers[kind][version].elements)]
-        return self._fields[kind, version], at
+            version, at = _WORD(self.data, at)[0], at + 4
+        return self.layout(kind, version), at
+
+    def layout(self, kind: str, version: int) -> list[Field]:
+        if self._layouts is None:
+            raise KeyError(kind)
+        return self._layouts[kind, version]
+
+    def by_uproot(self, stored: "Stored") -> Any:
+        """uproot's own reading of an object that a pointer leads to, such as a tree."""
+        from uproot.deserialization import read_object_any
+        from uproot.source.chunk import Chunk
+        from uproot.source.cursor import Cursor
+
+        record, file = self, self._key.file
+
+        class Known(dict[int, Any]):
+            """It has not met the classes that were named earlier in the record."""
+
+            def __contains__(self, tag: object) -> bool:
+                at = int(tag) - record._shift  # type: ignore[call-overload]
+                if _WORD(record.data, at)[0] == _NEW_CLASS:
+                    self[at + record._shift] = file.class_named(record._class_at(at + 4))
+                return super().__contains__(tag)
+
+        start = next(at for at, known in self._objects.items() if known is stored)
+        chunk, cursor = Chunk.wrap(file.source, np.frombuffer(self.data, "u1")), Cursor(start, 2 - self._shift, Known())
+        return read_object_any(chunk, cursor, {"breadcrumbs": (), "TKey": self._key}, file, file, self._key)
 
     def pointer(self, at: int) -> "Stored | None":
         (word,) = _WORD(self.data, at)
@@ -120,27 +146,44 @@ class Record:
         return found, at
 
 
+class Layouts(dict[tuple[str, int], list[Field]]):
+    """The fields of each class, by its name and its version or checksum. uproot would read all of
+    a file's descriptions at once, which takes longer than a small model's limit.
+    """
+
+    def __init__(self, key: Any) -> None:
+        self._stored = {}
+        for item in _WITHOUT_HEADER["TList"][0](Record(key, None), 0):
+            if item.kind == "TStreamerInfo":
+                self._stored |= {(item.name, item[k]): item for k in ("fCheckSum", "fClassVersion")}
+
+    def __missing__(self, key: tuple[str, int]) -> list[Field]:
+        array = self._stored[key]["fElements"]
+        self[key] = [*map(_field, _WITHOUT_HEADER["TObjArray"][0](array.record, array.at))]
+        return self[key]
+
+
 class Stored:
     """An object, whose members are read by name."""
 
-    __slots__ = ("_at", "_bases", "_members", "kind", "record")
+    __slots__ = ("_bases", "_members", "at", "kind", "record")
 
     def __init__(self, record: Record, kind: str, at: int) -> None:
-        self.record, self.kind, self._at = record, kind, at
+        self.record, self.kind, self.at = record, kind, at
         self._members: dict[str, tuple[Decoder, int]] = {}
         self._bases = [(kind, at)]
 
     @property
     def name(self) -> str:
         """Of a TNamed, which comes first in the object, after a header for each class above it."""
-        record, at = self.record, self._at
+        record, at = self.record, self.at
         while record.data[at] & (_HAS_LENGTH >> 24):
             at += 6
         return record.text(record.after_tobject(at))
 
     def own_members(self, *bases: str) -> list[str]:
         """The names of those that its class has beyond these bases."""
-        names, waiting = list[str](), [(self.kind, self._at)]
+        names, waiting = list[str](), [(self.kind, self.at)]
         for _ in range(_MAX_BASES):
             kind, at = waiting.pop()
             fields, at = self.record.fields(kind, at)
@@ -203,21 +246,26 @@ def _number(code: str) -> tuple[Decoder, Skipper]:
     return (lambda record, at: layout.unpack_from(record.data, at)[0]), _fixed(layout.size)
 
 
-def _field(element: Any) -> Field:
-    kind, name, typename = element.classname, element.name, element.typename
-    code = element.member("fType")
+def _field(element: Stored) -> Field:
+    kind, name, typename, code = element.kind, element.name, element["fTypeName"], element["fType"]
     if kind == "TStreamerBase":
         return name, None, _inline(name)[1]
     if kind == "TStreamerBasicPointer":
-        return name, _Counted(">" + _NUMBERS[code - 40], element.member("fCountName")), _fixed(1)
-    if kind == "TStreamerBasicType" and (size := element.array_length):
+        return name, _Counted(">" + _NUMBERS[code - 40], element["fCountName"]), _fixed(1)
+    if kind == "TStreamerBasicType" and (size := element["fArrayLength"]):
         dtype = np.dtype(">" + _NUMBERS[code % 20])
         return name, lambda r, at: r.numbers(at, dtype.str, size), _fixed(size * dtype.itemsize)
     if kind == "TStreamerBasicType":
         return name, *_number(_NUMBERS[code])
     if kind.startswith("TStreamerSTL"):
-        return name, partial(_container, typename), Record.after_object
+        return name, partial(_container, _plain_type(typename)), Record.after_object
     return name, *(_POINTER if code in (64, 69) else _inline(typename.rstrip("*")))
+
+
+def _plain_type(typename: str) -> str:
+    """Old files spell the basic types with ROOT's own names."""
+    names = {"Double_t": "double", "Float_t": "float", "Int_t": "int", "UInt_t": "unsigned int"}
+    return re.sub(r"\w+_t\b", lambda word: names.get(word[0], word[0]), typename).replace(" >", ">")
 
 
 def _inline(kind: str) -> tuple[Decoder, Skipper]:
@@ -234,7 +282,7 @@ def _item(typename: str) -> tuple[Decoder, Skipper]:
         return _POINTER
     if dtype := _ITEMS.get(typename):
         return _number(np.dtype(dtype).char)
-    if inner := re.fullmatch(r"vector<(\w+)>", typename):
+    if inner := re.fullmatch(r"vector<([\w ]+)>", typename):
         size = np.dtype(dtype := _ITEMS[inner[1]]).itemsize
         return lambda r, at: r.numbers(at, dtype), lambda r, at: at + 4 + size * r.numbers(at, ">u4", 1)[0]
     return _inline("TString" if typename == "string" else typename)
@@ -244,16 +292,20 @@ def _container(typename: str, record: Record, at: int) -> Any:
     """A string; a list or an array; or for a map and a list of pairs, a list of pairs."""
     if typename == "string":
         return record.text(at + 6)
-    inner = typename.partition("<")[2][:-1].replace(" >", ">").strip()
+    inner = typename.partition("<")[2][:-1]
     if inner in _ITEMS:
         return record.numbers(at + 6, _ITEMS[inner])
     end, by_member, at = record.after_object(at), _HEADER(record.data, at)[1] & _BY_MEMBER, at + 6
+    version = 0
     if by_member:  # the items' version, or 0 and a checksum
-        at += 2 if any(record.data[at : at + 2]) else 6
+        version, at = int.from_bytes(record.data[at : at + 2]), at + 2
+        version, at = (version, at) if version else (_WORD(record.data, at)[0], at + 4)
     count, at = _WORD(record.data, at)[0], at + 4
     if inner == "RooCatType" and by_member:  # its last members are a number and 256 characters
         return record.numbers(end - 260 * count, ">i4", count)
     if not ("map<" in typename or inner.startswith("pair")):
+        if by_member and count:
+            return _by_member(record, record.layout(inner, version), at, count)
         return record.series(at, count, *_item(inner))[0]
     sides = (inner[5:-1] if inner.startswith("pair") else inner).split(",", 1)
     if not by_member:
@@ -267,6 +319,16 @@ def _container(typename: str, record: Record, at: int) -> Any:
         column, at = record.series(at + 6 * side.startswith(("string", "vector")), count, *_item(side))
         columns.append(column)
     return list(zip(*columns, strict=True))
+
+
+def _by_member(record: Record, fields: list[Field], at: int, count: int) -> list[dict[str, Any]]:
+    """Objects that are stored as a column for each member."""
+    columns = {}
+    for name, decode, skip in fields:
+        is_container = getattr(decode, "func", None) is _container
+        reading = _item(decode.args[0]) if is_container else (decode or _nothing, skip)  # type: ignore[union-attr]
+        columns[name], at = record.series(at + 6 * is_container, count, *reading)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 # The classes whose streamers are written by hand, so that the file's description is not true.
@@ -325,7 +387,7 @@ _WITHOUT_HEADER: dict[str, tuple[Decoder, Skipper]] = {
     ),
 }
 # Bases with no member that a model needs.
-_OPAQUE = {*_WITHOUT_HEADER, "RooPrintable", "RooAbsProxy", "RooAbsLValue", "RooDirItem", "RooWorkspaceHandle"}
+_OPAQUE = {*_WITHOUT_HEADER, "RooPrintable", "RooAbsProxy", "RooAbsLValue", "RooDirItem", "RooWorkspaceHandle", "TNamed"}
 _DOUBLE = _number("d")
 _REAL_VARIABLE: list[Field] = [
     ("RooAbsRealLValue", None, Record.after_object),
@@ -333,10 +395,26 @@ _REAL_VARIABLE: list[Field] = [
     ("_binning", *_POINTER),
     ("_sharedProp", _inline("RooRealVarSharedProperties")[0], _fixed(0)),
 ]
-_OLD_CATEGORY: list[Field] = [("RooAbsCategoryLValue", None, Record.after_object)]
-# By version.
-_BY_HAND: dict[str, Callable[[int], list[Field] | None]] = {
-    "RooRealVar": lambda version: _REAL_VARIABLE,
-    "RooRefCountList": lambda version: [("RooLinkedList", *_WITHOUT_HEADER["RooLinkedList"])],
-    "RooCategory": lambda version: _OLD_CATEGORY if version < 3 else None,
+_INTEGER, _TEXT = _number("i"), _WITHOUT_HEADER["TString"]
+_NAMED: Field = ("TNamed", None, Record.after_object)
+_ELEMENT: Field = ("TStreamerElement", None, Record.after_object)
+_FIXED_LAYOUTS: dict[str, list[Field]] = {
+    "RooRealVar": _REAL_VARIABLE,
+    "RooRefCountList": [("RooLinkedList", *_WITHOUT_HEADER["RooLinkedList"])],
+    # The descriptions of classes are themselves objects of these.
+    "TStreamerInfo": [_NAMED, ("fCheckSum", *_number("I")), ("fClassVersion", *_INTEGER), ("fElements", *_POINTER)],
+    "TStreamerElement": [
+        _NAMED,
+        *((name, *_INTEGER) for name in ("fType", "fSize", "fArrayLength")),
+        ("fMaxIndex", _nothing, _fixed(24)),
+        ("fTypeName", *_TEXT),
+    ],
+    "TStreamerBasicPointer": [_ELEMENT, ("fCountVersion", *_INTEGER), ("fCountName", *_TEXT)],
+    "TStreamerSTLstring": [("TStreamerSTL", None, Record.after_object)],
 }
+
+
+def _by_hand(kind: str, version: int) -> list[Field] | None:
+    if kind == "RooCategory" and version < 3:
+        return [("RooAbsCategoryLValue", None, Record.after_object)]
+    return _FIXED_LAYOUTS.get(kind) or ([_ELEMENT] if kind.startswith("TStreamer") else None)

@@ -68,6 +68,7 @@ class CompiledChannel(ABC):
 
     weighted = False
     is_least_squares = False
+    is_density = False  # of events or their histogram
     is_written = False  # whether it has a user's function or formula, which may be badly scaled
     calls_python = False
     noisy = False  # whether a function's last digits are further off than a double's

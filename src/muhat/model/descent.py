@@ -55,13 +55,15 @@ def _checked(
     start = np.where(region.free, np.minimum(np.maximum(start, lower), upper), start)
     stopped = ((found == lower) | (found == upper)) & (found != start)
     before, after = assembly.inputs_at(np.array([start, found]))
-    if not 2 <= np.count_nonzero(region.free) <= _MAX_PARAMETERS or not (
+    many = np.count_nonzero(region.free) > _MAX_PARAMETERS
+    moving = region.free & np.isnan(assembly.parameters.widths) if many else region.free
+    if not 2 <= np.count_nonzero(moving) <= _MAX_PARAMETERS or not (
         stopped.any()
         or not minima.converged[0]
         or any(c.may_be_lost(before[p], after[p], own) for c, p, own in assembly.split(datasets[0]))
     ):
         return minima
-    start = _one_by_one(assembly, start, datasets, region)
+    start = _one_by_one(assembly, start, datasets, region._replace(free=moving))
     rival = _compiled(assembly, start[None], datasets, region, effort)
     margin = 1e-6 if minima.converged[0] else -1e-3
     return rival if rival.converged[0] and rival.values[0] < minima.values[0] - margin else minima

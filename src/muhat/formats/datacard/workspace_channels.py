@@ -23,11 +23,10 @@ from muhat.formats.datacard.workspaces import CardTranslator
 from muhat.formats.roofit import graph
 from muhat.formats.roofit.channels import parametric_channel, template_channel
 from muhat.formats.roofit.data import Data
-from muhat.formats.roofit.functions import number_in
 from muhat.formats.roofit.graph import Named, Ref
 from muhat.formats.roofit.likelihood import choice
 from muhat.formats.roofit.shapes import Shapes
-from muhat.formats.roofit.templates import Grid, with_scalars
+from muhat.formats.roofit.templates import Grid, bins_of, histogram_shape, with_scalars
 from muhat.formats.root_files import Histogram
 from muhat.model.description import Channel, OtherChannel, Sample
 from muhat.model.parametric.shapes import Shape
@@ -186,9 +185,9 @@ def workspace_channel(shapes: Shapes, name: str, processes: Sequence[Process], d
 def _bins_of(shapes: Shapes, shape: Histogram | Ref) -> tuple[list[str], Sequence[np.ndarray]] | None:
     if isinstance(shape, Histogram):
         return list(as_data(shape).variables), [v.edges for v in as_data(shape).variables.values()]  # type: ignore[union-attr]
-    node = shapes.translator.node(shape)
-    names = [*map(shapes.translator.observable, node.steps.xs)] if isinstance(node, graph.Histogram) else [None]
-    return None if None in names else (names, node.steps.edges)  # type: ignore[return-value]
+    steps = bins_of(shapes.translator.node(shape))
+    grid = steps and Grid.of(shapes.translator, steps)
+    return (list(grid.names), grid.edges) if grid else None
 
 
 def _template(grid: Grid, process: Process) -> Sample:
@@ -196,8 +195,7 @@ def _template(grid: Grid, process: Process) -> Sample:
     if isinstance(shape, Histogram):
         sample, number = with_scalars(grid.translator, sample, norms)
         return sample if number == 1 else replace(sample, formulas=(*sample.formulas, numeral(number)))
-    factors = grid.histogram_factors(grid.translator.node(shape), norms)
-    own = grid.sample(sample.name, factors, sample.nominal[0])
+    own = grid.histogram_sample(sample.name, shape, norms, sample.nominal[0])
     return replace(
         own, factors=(*sample.factors, *own.factors), formulas=(*sample.formulas, *own.formulas), rates=(*sample.rates, *own.rates)
     )
@@ -207,11 +205,8 @@ def _shape(shapes: Shapes, channel: str, process: Process, observables: frozense
     translator, (sample, source, norms) = shapes.translator, process
     formulas, stem = translator.formulas, f"bin{channel}_proc_{sample.name}"
     if isinstance(source, Histogram):
-        texts = formulas.template(replace(sample, renormalised=False), f"shape_{stem}")
-        contents = [text if (number := number_in(text)) is None else number for text in texts]
-        names, edges = _bins_of(shapes, source) or ((), ())
-        shape = Shape("histogram", contents=contents, edges=[e.tolist() for e in edges], observable=names)
-        integrated = False
+        bins = _bins_of(shapes, source) or ((), ())
+        shape, integrated = histogram_shape(translator, sample, f"shape_{stem}", *bins), False
     else:
         shape, integrated = shapes.outermost(source, observables)
     factors = [numeral(sample.nominal.sum()), *formulas.scale(sample), *map(translator.text, norms)]

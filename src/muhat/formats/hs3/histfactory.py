@@ -39,7 +39,7 @@ def _named(name: str, node: Any) -> Named:
 class _Channel:
     def __init__(self, m: "Fields") -> None:
         self.document, self.name = m.document, str(m.raw["name"]).removeprefix("model_")
-        axes = self.document.axes(m.raw["axes"])
+        axes = self.document.axes(m.raw["axes"], len(m.raw["samples"][0]["data"]["contents"]))
         self.xs, self.edges = self.document.ref([*axes]), [axis.edges for axis in axes.values()]
         self.per_volume = self.steps(1 / graph.volumes(self.edges))
         self.constraints: list[Ref] = []

@@ -65,7 +65,7 @@ class Document:
         self._data, self._likelihoods, self._analyses, self._domains, self._points = (_by_name(document, s) for s in sections)
         misc = document.get("misc") or {}
         self._root, self.choices = misc.get("ROOT_internal", {}), misc.get("muhat", {}).get("choices", {})
-        self._distributions = [entry["name"] for entry in document["distributions"]]
+        self._distributions = [entry["name"] for entry in document.get("distributions", ())]
         self._variables: dict[str, dict[str, Any]] = {}
         self._named: dict[str, Named] = {}
         self.implied: dict[str, Named] = {}  # the constraints that modifiers imply, by parameter
@@ -86,7 +86,7 @@ class Document:
         """Other domains and points than the default ones and the analysis's are named ranges and
         snapshots. They count only for a variable that those lack.
         """
-        own = analysis.get("domains") or analysis.get("domain") or []
+        own = analysis.get("domains") or analysis.get("domain") or analysis.get("parameter_domain") or []
         for name in (*self._domains, "default_domain", *([own] if isinstance(own, str) else own)):
             if name != "default_domain":
                 require_choice("domain", name, self._domains)
@@ -102,9 +102,11 @@ class Document:
             if "Constant" in attributes.get("tags", ()) and name in self._variables:
                 self._variables[name].setdefault("const", True)
 
-    def axes(self, axes: Sequence[Entry]) -> dict[str, Variable]:
-        """Those of a histogram, which also declare their variables."""
+    def axes(self, axes: Sequence[Entry], size: int = 0) -> dict[str, Variable]:
+        """Those of a histogram, which also declare their variables. A bare one has `size` bins."""
         for axis in axes:
+            if size and not self._variables.get(axis["name"], axis).keys() & _RANGE and len(axes) == 1:
+                axis = {"name": axis["name"], "min": 0, "max": size, "nbins": size}
             if axis.keys() & _RANGE or axis["name"] not in self._variables:
                 self._learn_range(axis)
         return axes_of([self._variables.get(axis["name"], {}) | {"name": axis["name"]} for axis in axes])
@@ -174,8 +176,10 @@ class Document:
         for domain in self._domains.values():
             if domain["name"].endswith("_global_observables") and domain["name"] in analysis.get("domains", ()):
                 auxiliary = {axis["name"]: self._start(axis["name"]) for axis in domain.get("axes") or ()} | auxiliary
-        strengths = [self.ref(name) for name in ([pois] if isinstance(pois, str) else pois)]
-        return Likelihood(terms, strengths, constraints, auxiliary)
+        pois = [pois] if isinstance(pois, str) else pois
+        warnings = [f"The parameter of interest {name!r} is not defined." for name in pois if name not in self.names]
+        strengths = [self.ref(name) for name in pois if name in self.names]
+        return Likelihood(terms, strengths, constraints, auxiliary, warnings=warnings)
 
     def _start(self, name: str) -> float:
         return float(self.ref(name).node.value)
@@ -195,14 +199,15 @@ class Document:
     def _pairs(self, distribution: str | None, data: str | None) -> list[tuple[str, str]]:
         """ROOT stores a simultaneous pdf and its data by category."""
         combined, datasets = self._root.get("combined_distributions", {}), self._root.get("combined_datasets", {})
-        if distribution in combined:
-            data = chosen("data set", data, datasets, ("obsData",), "data")
+        if combined and (distribution is None or distribution in combined):
+            distribution = chosen("distribution", distribution, combined, ("model_s",), "distribution")
+            data = chosen("data set", data, datasets, ("obsData", "data_obs"), "data")
             parts = zip(combined[distribution]["distributions"], combined[distribution]["labels"], strict=True)
             return [(name, f"{data}_{label}") for name, label in parts]
         used = {word for entry in self.objects.values() for key, value in entry.items() if key != "name"
                 for word in (value if isinstance(value, list) else [value]) if isinstance(word, str)}  # fmt: skip
         names = self._distributions if distribution else [n for n in self._distributions if n not in used]
-        return [(chosen("distribution", distribution, names, (), "distribution"), chosen("data set", data, self._data, (), "data"))]
+        return [(chosen("distribution", distribution, names, ("model_s",), "distribution"), chosen("data set", data, self._data, (), "data"))]
 
     def _label(self, name: str) -> str:
         for combined in self._root.get("combined_distributions", {}).values():
@@ -218,7 +223,7 @@ class Document:
         require_choice("type of data", fields["type"], ("point", "unbinned", "binned"))
         axes = fields.get("axes") or distribution.get("axes") or [{"name": distribution["x"]}]
         # The data's ranges are those over which densities are normalised.
-        variables = self.axes(axes)
+        variables = self.axes(axes, len(fields.get("contents", ())))
         if fields["type"] == "binned":
             return binned(variables, fields["contents"])
         entries = np.array([fields["value"]] if fields["type"] == "point" else fields["entries"], dtype=float)

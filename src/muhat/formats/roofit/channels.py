@@ -10,7 +10,14 @@ from muhat.formats.roofit import graph
 from muhat.formats.roofit.data import Data
 from muhat.formats.roofit.graph import Ref, Variable
 from muhat.formats.roofit.shapes import Component, Shapes, name_of
-from muhat.formats.roofit.templates import Grid, distinct, finest_steps, sample_names, with_scalars
+from muhat.formats.roofit.templates import (
+    Grid,
+    bins_of,
+    distinct,
+    finest_steps,
+    sample_names,
+    with_scalars,
+)
 from muhat.model.building.axes import root_axis
 from muhat.model.description import Channel, OtherChannel, Sample
 from muhat.model.parametric.data import Observable, ParametricChannel, within_range
@@ -65,27 +72,31 @@ def _counting(shapes: Shapes, name: str, pdfs: Sequence[Ref], data: Data) -> Cha
 
 
 def _templates(shapes: Shapes, name: str, components: list[Component], data: Data) -> Channel | None:
-    translator = shapes.translator
+    translator, samples = shapes.translator, []
     first = translator.node(components[0].pdf)
     if len(components) == 1 and components[0].events is True:
-        steps = finest_steps(translator, first.function)
-        if not (grid := steps and Grid.of(translator, steps)):
-            return None
         function = translator.node(first.function)
         terms = function.terms if isinstance(function, graph.Sum) else [first.function]
-        if translator.uses(function).observables != {*grid.names}:
+        factors = list(translator.factors(terms[:1]))
+        if len(terms) == 1 and isinstance(pooled := translator.node(factors[-1]), graph.Templates):
+            steps = bins_of(translator.node(pooled.templates[0]))
+            if not (grid := steps and Grid.of(translator, steps)):
+                return None
+            channel = grid.with_errors(name, pooled, graph.Product(factors[:-1]))
+            return replace(template_channel(name, grid, channel.samples, data), pools=channel.pools, floor=channel.floor)
+        steps = finest_steps(translator, first.function)
+        if not (grid := steps and Grid.of(translator, steps)) or translator.uses(function).observables != {*grid.names}:
             return None
-        labels, parts, scale = sample_names(translator, terms, name), [[term] for term in terms], grid.volumes
+        for label, term in zip(sample_names(translator, terms, name), terms, strict=True):
+            with located(f"sample {label!r}"):
+                samples.append(grid.sample(label, [term], grid.volumes))
     else:
-        grid = Grid.of(translator, first.steps) if isinstance(first, graph.Histogram) else None
+        grid = (steps := bins_of(first)) and Grid.of(translator, steps)
         if not (grid and all(grid.holds(c.pdf) for c in components)):
             return None
-        labels, scale = distinct([c.name for c in components]), np.ones(1)
-        parts = [grid.histogram_factors(translator.node(c.pdf), [c.events]) for c in components]
-    samples = []
-    for label, factors in zip(labels, parts, strict=True):
-        with located(f"sample {label!r}"):
-            samples.append(grid.sample(label, factors, scale))
+        for label, (_, events, pdf) in zip(distinct([c.name for c in components], name), components, strict=True):
+            with located(f"sample {label!r}"):
+                samples.append(grid.histogram_sample(label, pdf, [events]))
     return template_channel(name, grid, samples, data)
 
 
@@ -111,7 +122,7 @@ def _of_shapes(
             parts += [(part, integrated) for part in shape.given["shapes"]]
         else:
             events = events if events is None or events is True else translator.argument(events)
-            parts.append((shape.changed(events=events, name=component.name), integrated))
+            parts.append((shape.changed(events=events, name=distinct([component.name], name)[0]), integrated))
     ranges = {name: translator.variables[name] for name in used}
     return parametric_channel(name, parts, ranges, data, translator.warnings)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, require_choice
-from muhat.core.formula import names_in
+from muhat.core.formula import names_in, substitute
 from muhat.formats.roofit.graph import (
     Category,
     Choice,
@@ -39,12 +39,15 @@ from muhat.formats.roofit.graph import (
     Spline,
     Steps,
     Sum,
+    Template,
+    Templates,
     Variable,
     formula,
     volumes,
 )  # fmt: skip
 from muhat.formats.root_formulas import positional
 from muhat.formats.tformula import translate
+from muhat.model.description import HistoSys, Sample
 
 Members = Any  # read by name, with [] and get
 Entry = Callable[[Members], Any]
@@ -69,7 +72,7 @@ def _curve(kind: str, x: str, **arguments: str) -> Entry:
 def _tformula(m: Members) -> Formula:
     arguments: list[Named] = m["_actualVars"]
     names = [argument.name for argument in arguments]
-    text, remarks = translate(positional(m["_formExpr"], names), names)
+    text, remarks = translate(positional(m["_formExpr"], names, True), names)
     return Formula(text, dict(zip(names, arguments, strict=True)), remarks)
 
 
@@ -231,7 +234,8 @@ def _spline(m: Members) -> Any:
 
 def _steps(m: Members, arguments: str) -> Steps:
     """The histogram has its own variables, which stand for the arguments in their order."""
-    data, names = m["_dataHist"], m.names("_histObsList")
+    data = m["_dataHist"]
+    names = m.names("_histObsList") if m.get("_histObsList") else [x.name for x in m[arguments]]
     by_name = dict(zip(names, m[arguments], strict=True))
     edges = [data.edges(name) for name in data.variables]
     return Steps([by_name[name] for name in data.variables], edges, data.counts)
@@ -341,6 +345,48 @@ def _asymmetric_power(m: Members) -> Formula:
     return formula(text, t=theta, down=m["kappaLow_"], up=m["kappaHigh_"])
 
 
+def _active(template: Members) -> Floats:
+    """Combine pads each channel's templates to the length of the longest."""
+    return np.asarray(template["values_"][: template["size_"]])
+
+
+def _morphed_pdf(m: Members) -> Template:
+    """It stores the sum and the difference of each pair of shifts, of the density or its logarithm."""
+    stored, logarithmic = m["_cacheNominal"], m["_smoothAlgo"] < 0
+    density, edges = _active(stored), stored["binEdges_"][: stored["size_"] + 1]
+    nominal, shapes = density * np.diff(edges), []
+    for morph in m["_morphs"]:
+        total, difference = (morph[key]["values_"][: len(density)] for key in ("sum", "diff"))
+        shifts = (total - difference) / 2, (total + difference) / 2
+        down, up = (nominal * np.exp(s) if logarithmic else nominal + s * np.diff(edges) for s in shifts)
+        shapes.append(HistoSys("", down, up, "combine", smooth=m["_smoothRegion"]))
+    sample = Sample("", nominal, shapes=tuple(shapes), logarithmic=logarithmic, floor=0.0 if logarithmic else 1e-9, renormalised=True)
+    return Template(m["_x"], edges, sample, m["_coefList"])
+
+
+def _morphed_function(m: Members) -> Template:
+    if m["hmorphs_"] or m["rebin_"] or m.get("external_morph_"):
+        raise InputError("Only vertical morphing is supported.")
+    size, logarithmic = m["cache_"]["size_"], m["vtype_"] == 1
+    nominal, *sides = (np.asarray(template["values_"][:size]) for template in m["storage_"])
+    shapes = tuple(HistoSys("", *pair, "combine", smooth=m["vsmooth_par_"]) for pair in zip(sides[::2], sides[1::2], strict=True))
+    errors = np.asarray(m["binerrors_"]["values_"][:size])
+    sample = Sample("", nominal, shapes=shapes, errors=errors, logarithmic=logarithmic, floor=1e-9, renormalised=logarithmic)
+    return Template(m["x_"], m["cache_"]["binEdges_"][: size + 1], sample, m["vmorphs_"])
+
+
+def _error_propagator(m: Members) -> Templates:
+    """A bin's types are [1] for a shift of the sum; or for each template, 2 for a factor, 3 for a
+    shift and else nothing.
+    """
+    parameters, everything = iter(m["binpars_"]), range(len(m["funcs_"]))
+    errors = [
+        [(next(parameters), kind == 2, everything if kind == 1 else [k]) for k, kind in enumerate(kinds) if 0 < kind < 4]
+        for kinds in (own.tolist() for own in m["bintypes_"])
+    ]
+    return Templates(m["funcs_"], m["coeffs_"], errors)
+
+
 def _choice(m: Members) -> Choice:
     factor = m.get("cFactor", 0.5)
     return Choice(m["x"], m["c"], [Product([factor, count]) for count in m["corr"]])
@@ -442,12 +488,28 @@ def _category(m: Members) -> Category:
     return Category(labelled, m["_value"]["_value"], constant)
 
 
-def _turn_on(text: str) -> Entry:
-    return density(f"{text}*(1 + erf((x - offset)/max(width, 0.01)))")
+def _ratio(text: str, second: Mapping[str, str], first: Mapping[str, str] = {}) -> Entry:
+    """A formula over itself with other members, as in the alpha method."""
+    return density(f"({substitute(text, first)})/({substitute(text, second)})")
+
+
+def _with_a(text: str) -> Entry:
+    return _ratio(text, {name: f"{name}a" for name in names_in(text) if name != "x"})
+
+
+def _numbered(text: str) -> Entry:
+    second, first = ({name: f"{name}{k}" for name in names_in(text) if name != "x"} for k in (1, 0))
+    return _ratio(text, second, first)
 
 
 _GAUSSIAN = _curve("gaussian", "x", mean="mean", sigma="sigma")
 _OVER_ENERGY = "(x/13000)"  # fixed in Combine's source
+_TURN_ON = "*(1 + erf((x - offset)/max(width, 0.01)))"
+_ERF_EXP, _ERF_POW = f"exp(c*x){_TURN_ON}", f"pow({_OVER_ENERGY}, c){_TURN_ON}"
+_ERF_POW2 = f"pow({_OVER_ENERGY}, -c0 - c1*log{_OVER_ENERGY}){_TURN_ON}"
+_ERF_POW_EXP = f"exp(-c1*pow(log{_OVER_ENERGY}, 2) - c0*{_OVER_ENERGY}){_TURN_ON}"
+_GAUSS_EXP = "exp(c*x) + exp(-pow((x - mean)/max(sigma, 0.01), 2)/2)"
+_EXP_N, _EXP_TAIL = "exp(c*x + n/x)", "exp(-x/(s + a*x))"
 
 ROOFIT: dict[str, Entry] = {
     "RooRealVar": _variable,
@@ -533,10 +595,14 @@ COMBINE: dict[str, Entry] = {
     "RooParametricHist2D": _parametric_histogram_2d,
     "RooParametricShapeBinPdf": lambda m: InBins(m["mypdf"]),
     "RooSpline1D": _spline,
+    "FastVerticalInterpHistPdf2": _morphed_pdf,
+    "CMSHistFunc": _morphed_function,
+    "CMSHistErrorPropagator": _error_propagator,
     "ProcessNormalization": _process_normalisation,
     "AsymPow": _asymmetric_power,
     "RooSimultaneousOpt": _masked_simultaneous,
     "SimpleGaussianConstraint": _GAUSSIAN,
+    "RooCB": _curve("crystal_ball", "x", mean="mean", sigma="sin(theta)*alpha + cos(theta)*width", signed_alpha="cos(theta)*alpha - sin(theta)*width", n="n"),
     "RooDoubleCB": _double_crystal_ball,
     "RooDoubleCBFast": _double_crystal_ball,
     "RooDoubleCrystalBall": _double_crystal_ball,
@@ -560,17 +626,25 @@ COMBINE: dict[str, Entry] = {
         "exp(-abs(x - m)/(cos(theta)*sigma - sin(theta)*alpha + (sin(theta)*sigma + cos(theta)*alpha)*abs(x - m)))"
     ),
     "RooErfPdf": density("1 + onOff*erf((x - turnOn)/width)"),
-    "RooErfExpPdf": _turn_on("exp(c*x)"),
-    "RooErfPowPdf": _turn_on(f"pow({_OVER_ENERGY}, c)"),
-    "RooErfPow2Pdf": _turn_on(f"pow({_OVER_ENERGY}, -c0 - c1*log{_OVER_ENERGY})"),
-    "RooErfPowExpPdf": _turn_on(f"exp(-c1*pow(log{_OVER_ENERGY}, 2) - c0*{_OVER_ENERGY})"),
+    "RooErfExpPdf": density(_ERF_EXP),
+    "RooErfPowPdf": density(_ERF_POW),
+    "RooErfPow2Pdf": density(_ERF_POW2),
+    "RooErfPowExpPdf": density(_ERF_POW_EXP),
+    "RooAlpha": _with_a(_ERF_EXP),
+    "RooAlphaExp": _curve("exponential", "x", slope="c - ca"),
+    "RooAlpha4ErfPowPdf": _with_a(_ERF_POW),
+    "RooAlpha4ErfPow2Pdf": _with_a(_ERF_POW2),
+    "RooAlpha4ErfPowExpPdf": _with_a(_ERF_POW_EXP),
+    "RooAlpha4GausExpPdf": _with_a(_GAUSS_EXP),
+    "RooAlpha4ExpNPdf": _numbered(_EXP_N),
+    "RooAlpha4ExpTailPdf": _numbered(_EXP_TAIL),
     "RooPow2Pdf": density(f"pow({_OVER_ENERGY}, -p0 - p1*log{_OVER_ENERGY})"),
     "RooQCDPdf": density(f"pow(1 - {_OVER_ENERGY}, p0)/pow({_OVER_ENERGY}, p1 + p2*log{_OVER_ENERGY})"),
     "RooPowerExpPdf": density("pow(x, power)*exp(c*x)"),
-    "RooExpNPdf": density("exp(c*x + n/x)"),
-    "RooExpTailPdf": density("exp(-x/(s + a*x))"),
+    "RooExpNPdf": density(_EXP_N),
+    "RooExpTailPdf": density(_EXP_TAIL),
     "Roo2ExpPdf": density("exp(c0*x) + min(max(frac, 0), 1)*exp(c1*x)"),
-    "RooGausExpPdf": density("exp(c*x) + exp(-pow((x - mean)/max(sigma, 0.01), 2)/2)"),
+    "RooGausExpPdf": density(_GAUSS_EXP),
 }
 
 CLASSES = ROOFIT | HISTFACTORY | COMBINE

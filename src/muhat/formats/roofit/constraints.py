@@ -63,6 +63,7 @@ class Constraints:
                 widths = [self._constant(arguments[key]) for key in ("sigma", "sigma_high") if key in arguments]
                 for theta, other, order in ((x, arguments["mean"], 1), (arguments["mean"], x, -1)):
                     if (centre := self._constant(other)) is not None and all(widths) and self._constant(theta) is None:
+                        self._remark_on_range(other, centre, max(abs(w or 0) for w in widths))
                         return self._attach(theta, Gaussian(centre, *(abs(w or 0) for w in widths[::order])))
             case graph.Counting(count, mean, rounded) if (observed := self._constant(count)) is not None:
                 factors = [(ref, self._constant(ref)) for ref in translator.factors([mean])]
@@ -83,6 +84,14 @@ class Constraints:
             case graph.MultiGaussian(xs, means, covariance):
                 return self._correlated(xs, means, covariance) or self._correlated(means, xs, covariance)
         return False
+
+    def _remark_on_range(self, measured: Ref, centre: float, width: float) -> None:
+        if getattr(measured, "name", "") in self._auxiliary and isinstance(variable := measured.node, Variable):
+            if min(centre - variable.lower, variable.upper - centre) < 3 * width:
+                self.translator.warnings.append(
+                    f"RooFit cuts the Gaussian of {measured.name!r} at that variable's range, and "
+                    "normalises it again. muhat keeps it whole, as pyhf does, so results differ a little."
+                )
 
     def _correlated(self, thetas: list[Ref], others: list[Ref], covariance: np.ndarray) -> bool:
         centres, names = [*map(self._constant, others)], [*map(self.translator.parameter, thetas)]

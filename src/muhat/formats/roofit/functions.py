@@ -49,6 +49,7 @@ class Translator:
         self.parameters: dict[str, Parameter] = {}
         self.variables: dict[str, Variable | Category] = {}  # the observables, as the model has them
         self.warnings: list[str] = []
+        self.rescaled: dict[str, float] = {}  # parameters that the channels take in these units
         self._uses: dict[Named, Uses | None] = {}
         self._texts: dict[Named, str] = {}
         self._inline: dict[Named, str] = {}

@@ -8,6 +8,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
 from muhat.formats.root_objects import undamaged
+from muhat.model.description import Sample
 from muhat.model.size import LIMITS
 
 # A number, a `Named` node, or a node without a name.
@@ -131,6 +132,28 @@ class Morph(NamedTuple):
     positive: bool
 
 
+class Template(NamedTuple):
+    """Combine's morphed histogram, as a sample whose parameters are still to be named.
+
+    If the sample is `renormalised` to 1, this is a density.
+    """
+
+    x: Ref
+    edges: Floats
+    sample: Sample
+    parameters: Sequence[Ref]  # one for each of its shapes
+
+
+class Templates(NamedTuple):
+    """The sum of some, with autoMCStats. `errors` has, for each bin, its parameters: each with
+    whether it is a factor, and the numbers of the templates that it acts on.
+    """
+
+    templates: Sequence[Ref]
+    yields: Sequence[Ref]
+    errors: Sequence[Sequence[tuple[Ref, bool, Sequence[int]]]]
+
+
 # Densities.
 
 
@@ -228,7 +251,7 @@ class MultiGaussian(NamedTuple):
 
 DENSITIES = (
     Curve, Density, Histogram, Mixture, Joint, Extended, Efficient, Convolution, NoResolution,
-    InBins, Choice, Simultaneous, Counting, MultiGaussian,
+    InBins, Choice, Simultaneous, Counting, MultiGaussian, Template,
 )  # fmt: skip
 
 

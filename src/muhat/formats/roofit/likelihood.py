@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from muhat.core.errors import InputError, located
 from muhat.core.formula import names_reached
-from muhat.core.parameters import Parameter
+from muhat.core.parameters import Parameter, Poisson, lifted
 from muhat.formats.roofit import graph
 from muhat.formats.roofit.channels import channels_of
 from muhat.formats.roofit.constraints import Constraints
@@ -29,6 +29,7 @@ class Likelihood(NamedTuple):
     auxiliary: Mapping[str, float] = {}  # the global observables
     conditional: frozenset[str] = frozenset()  # observables that no density is normalised over
     numbers: Mapping[str, float] = {}  # variables that are taken as these values
+    warnings: Sequence[str] = ()
 
 
 def described(likelihood: Likelihood) -> Description:
@@ -48,6 +49,8 @@ def described(likelihood: Likelihood) -> Description:
         constraints.add(pdf)
     channels += constraints.channels
     parameters, functions = translator.used(used_names(channels, functions).union(pois, constraints.names))
+    for name, unit in translator.rescaled.items():
+        parameters[name] = _in_units(parameters[name], unit)
     for name, penalties in shapes.penalties.items():
         parameters[name] = choice(parameters[name].start, penalties, fixed=False)
     description = Description(
@@ -55,7 +58,7 @@ def described(likelihood: Likelihood) -> Description:
         parameters,
         tuple(pois),
         tuple(constraints.correlations),
-        warnings=tuple(dict.fromkeys(translator.warnings)),
+        warnings=tuple(dict.fromkeys([*likelihood.warnings, *translator.warnings])),
         functions=functions,
         other_channels=tuple(channel for channel in channels if isinstance(channel, OtherChannel)),
     )
@@ -65,6 +68,14 @@ def described(likelihood: Likelihood) -> Description:
 
 def choice(index: float, penalties: Sequence[float], fixed: bool) -> Parameter:
     return Parameter(index, 0, len(penalties) - 1, fixed=fixed, penalties=tuple(map(float, penalties)))
+
+
+def _in_units(count: Parameter, unit: float) -> Parameter:
+    """One of autoMCStats' counts as a factor of about 1, which is what a datacard gives."""
+    if not isinstance(constraint := count.constraint, Poisson):
+        raise InputError("A factor of autoMCStats needs a Poisson constraint.")
+    factor = Parameter(count.start / unit, count.lower / unit, count.upper / unit, fixed=count.fixed)
+    return lifted(factor._replace(constraint=constraint._replace(rate=constraint.rate * unit)), lower=0.0)
 
 
 def _split(shapes: Shapes, name: str, pdf: Ref, data: Data) -> Iterator[tuple[str, Ref, Data]]:

@@ -36,9 +36,9 @@ def read(
         with undamaged():
             settings = {key: found.configurations[name].get(key, "") for key in settings}
     pdf, pois, auxiliary, conditional, constraints = settings.values()
+    dataset = chosen("data set", data, found.datasets, _OBSERVED, "data")
     pdf = distribution or pdf or chosen("outermost pdf", None, found.outermost_pdfs(), (), "distribution")
     require_choice("pdf", pdf, found.nodes)
-    dataset = chosen("data set", data, found.datasets, _OBSERVED, "data")
     # Some files list the constraints among their global observables.
     variables = [named for named in found.members_of(auxiliary) if named.kind == "RooRealVar"]
     values = {named.name: named.node.value for named in variables} | found.auxiliary_data(dataset)
@@ -62,7 +62,7 @@ def chosen(kind: str, name: str | None, known: Collection[str], usual: Collectio
         return found[0]
     if not found:
         raise InputError(f"It holds no {kind}.")
-    raise InputError(f"It holds more than one {kind}. Choose with {option} from: {', '.join(found[:30])}.")
+    raise InputError(f"It holds more than one {kind}. Choose with {option} from: {', '.join(found[:12])}{'...' * (len(found) > 12)}.")
 
 
 def _mass(named: Named | None, mass: float | None, pois: Collection[Named]) -> dict[str, float]:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muhat.core.errors import InputError
-from muhat.core.formula import filled, numeral, quoted
+from muhat.core.formula import filled, names_in, numeral, parse, quoted
 from muhat.formats.roofit import graph
 from muhat.formats.roofit.functions import Translator
 from muhat.formats.roofit.graph import Named, Ref
+from muhat.formats.roofit.templates import histogram_shape, template_sample
 from muhat.model.parametric.shapes import MAX_PARTS, Shape
 
 Names = frozenset[str]
@@ -24,6 +25,16 @@ class Component(NamedTuple):
 
 def name_of(ref: Ref, default: str) -> str:
     return ref.name if isinstance(ref, Named) else default
+
+
+def _plain_factors(formula: str) -> list[str]:
+    """The names that multiply the whole of it."""
+    stack: list[list[str]] = []
+    for kind, value, arity in parse(formula):
+        operands = [stack.pop() for _ in range(arity)][::-1]
+        kept = {"*": operands, "/": operands[:1]}.get(str(value), []) if kind == "operation" else [[str(value)] * (kind == "name")]
+        stack.append([name for names in kept for name in names])
+    return stack[0]
 
 
 def shifted(resolution: Shape, shift: float) -> Shape:
@@ -151,7 +162,11 @@ class Shapes:
                 return Shape("uniform", observable=sorted(own))
             case graph.Curve():
                 return self._curve(node, own)
+            case graph.Template(x, edges, _, _) if name := translator.observable(x):
+                return histogram_shape(translator, template_sample(translator, "", node, []), f"{name}_shape", [name], [edges])
             case graph.Density(function, _):
+                if product := self._of_densities(function):
+                    return self._shape(product, own, False)
                 return self._function(function, own)
             case graph.Histogram(steps, _, _):
                 return self._histogram(steps, steps.values)
@@ -206,6 +221,20 @@ class Shapes:
             "NoResolution": "It is supported only as the whole resolution of a decay.",
         }
         raise InputError(problems.get(kind or "", "It is a function, where a density is needed."))
+
+    def _of_densities(self, function: Ref) -> graph.Joint | None:
+        """A formula that multiplies densities, as their product with the rest of it."""
+        translator = self.translator
+        if not isinstance(node := translator.node(function), graph.Formula):
+            return None
+        pdfs = {n: ref for n in names_in(node.text) if isinstance(translator.node(ref := node.arguments[n]), graph.DENSITIES)}
+        if not pdfs or sorted(name for name in _plain_factors(node.text) if name in pdfs) != sorted(
+            step.value for step in parse(node.text) if step.kind == "name" and step.value in pdfs
+        ):
+            return None
+        rest = graph.Density(node._replace(arguments={**node.arguments, **dict.fromkeys(pdfs, 1.0)}))
+        factors = [pdfs[name] for name in _plain_factors(node.text) if name in pdfs]
+        return graph.Joint([*factors, *[rest] * bool(translator.uses(rest).observables)])
 
     def _curve(self, curve: graph.Curve, own: Names) -> Shape:
         translator, (kind, x, arguments) = self.translator, curve

@@ -1,6 +1,7 @@
 """Products of HistFactory's functions, and histograms with yields, as samples of templates."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -8,12 +9,21 @@ import numpy as np
 
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError
-from muhat.core.formula import chained
+from muhat.core.formula import chained, numeral
 from muhat.formats.interpolation import reaches_zero
 from muhat.formats.roofit import graph
 from muhat.formats.roofit.functions import Translator, number_in
 from muhat.formats.roofit.graph import Named, Ref
-from muhat.model.description import BinFactor, HistoSys, NormSys, Sample, Scheme
+from muhat.model.description import (
+    BarlowBeeston,
+    BinFactor,
+    Channel,
+    HistoSys,
+    NormSys,
+    Sample,
+    Scheme,
+)
+from muhat.model.parametric.shapes import Shape
 
 _SCHEMES: dict[int, Scheme] = {0: "linear", 4: "pyhf"}  # by interpolation code
 
@@ -24,7 +34,7 @@ class Grid:
     def __init__(self, translator: Translator, names: Sequence[str], edges: Sequence[Floats]) -> None:
         self.translator, self.names, self.edges = translator, names, edges
         self.volumes = graph.volumes(edges)
-        translator.tally.add("bins", len(self.volumes))
+        translator.tally.add("effects on single bins", len(self.volumes))
 
     @staticmethod
     def of(translator: Translator, steps: graph.Steps) -> "Grid | None":
@@ -33,10 +43,36 @@ class Grid:
 
     def holds(self, pdf: Ref) -> bool:
         """Whether it is a histogram with these bins."""
-        node = self.translator.node(pdf)
-        return isinstance(node, graph.Histogram) and self.translator.is_on(node.steps, self.names, self.edges)
+        steps = bins_of(self.translator.node(pdf))
+        return steps is not None and self.translator.is_on(steps, self.names, self.edges)
 
-    def histogram_factors(self, histogram: graph.Histogram, events: Sequence[Ref]) -> list[Ref]:
+    def histogram_sample(self, name: str, pdf: Ref, events: Sequence[Ref], scale: float = 1.0) -> Sample:
+        """A histogram that it `holds`, times its yield."""
+        if isinstance(node := self.translator.node(pdf), graph.Template):
+            return template_sample(self.translator, name, node, events, scale)
+        return self.sample(name, self._histogram_factors(node, events), scale)
+
+    def with_errors(self, name: str, templates: graph.Templates, factor: Ref) -> Channel:
+        """A channel of autoMCStats, as yet without data."""
+        translator, pools = self.translator, []
+        if not all(isinstance(translator.node(ref), graph.Template) and self.holds(ref) for ref in templates.templates):
+            raise InputError("Its templates must have the same bins.")
+        names = sample_names(translator, templates.templates, name)
+        samples = [
+            self.histogram_sample(own, ref, [events, factor]) for own, ref, events in zip(names, templates.templates, templates.yields, strict=True)
+        ]
+        for b, own in enumerate(templates.errors[: len(self.volumes)]):
+            for ref, is_factor, numbers in own:
+                if is_factor:  # a count over its nominal value
+                    scaled, number = with_scalars(translator, Sample("", self.volumes), [ref])
+                    (k,), (theta,) = numbers, scaled.factors
+                    translator.rescaled[theta] = 1 / number
+                    samples[k] = replace(samples[k], bin_factors=(*samples[k].bin_factors, BinFactor(theta, (b,))))
+                else:
+                    pools.append(BarlowBeeston(translator.parameter(ref) or "", b, tuple(names[k] for k in numbers)))
+        return Channel(name, 0 * self.volumes, tuple(samples), tuple(pools), 1e-9)
+
+    def _histogram_factors(self, histogram: graph.Histogram, events: Sequence[Ref]) -> list[Ref]:
         """Those of its yield in each bin. A yield that is the sum of its bins cancels."""
         translator, (steps, normalised, _) = self.translator, histogram
         if isinstance(steps.values, np.ndarray):
@@ -98,6 +134,39 @@ class Grid:
         return Sample(name, np.asarray(nominal), shapes=shapes, floor=0.0 if morph.positive else None)
 
 
+def bins_of(node: object) -> graph.Steps | None:
+    """Those of a histogram or a template."""
+    if isinstance(node, graph.Template):
+        return graph.Steps([node.x], [node.edges], node.sample.nominal)
+    return node.steps if isinstance(node, graph.Histogram) else None
+
+
+def template_sample(translator: Translator, name: str, template: graph.Template, events: Sequence[Ref], scale: float = 1.0) -> Sample:
+    shapes = []
+    for shape, ref in zip(template.sample.shapes, template.parameters, strict=True):
+        theta, number = with_scalars(translator, Sample("", shape.up), [ref])
+        if len(theta.factors) != 1 or theta.formulas or theta.rates:
+            raise InputError("Each of its morphs needs a parameter, or a multiple of one.")
+        shapes.append(shape._replace(parameter=theta.factors[0], scale=number))
+    sample, number = with_scalars(translator, replace(template.sample, name=name, shapes=tuple(shapes)), events)
+    if not (scale := scale * number) > 0:
+        return replace(sample, formulas=(*sample.formulas, numeral(scale)))
+    return replace(
+        sample,
+        nominal=sample.nominal * scale,
+        shapes=tuple(s._replace(down=s.down * scale, up=s.up * scale) for s in sample.shapes),
+        errors=None if sample.errors is None else sample.errors * scale,
+        floor=(sample.floor or 0.0) * scale,
+    )
+
+
+def histogram_shape(translator: Translator, sample: Sample, stem: str, names: Sequence[str], edges: Sequence[Floats]) -> Shape:
+    """A sample's template, for a channel that also has other shapes."""
+    texts = translator.formulas.template(replace(sample, renormalised=False), stem)
+    contents = [text if (number := number_in(text)) is None else number for text in texts]
+    return Shape("histogram", contents=contents, edges=[e.tolist() for e in edges], observable=names)
+
+
 def with_scalars(translator: Translator, sample: Sample, refs: Iterable[Ref]) -> tuple[Sample, float]:
     """With these functions of parameters as factors, but for the product of those that are numbers."""
     number, factors, formulas, rates = 1.0, [], [], []
@@ -139,16 +208,21 @@ def finest_steps(translator: Translator, function: Ref) -> graph.Steps | None:
 
 
 def sample_names(translator: Translator, terms: Sequence[Ref], channel: str) -> list[str]:
-    """Without what HistFactory adds to the names that its user gave."""
     names = []
     for k, term in enumerate(terms):
         named = [term] if isinstance(term, Named) else [*graph.references(term)]
         own = [ref.name for ref in named if translator.uses(ref).observables] or [ref.name for ref in named]
-        pattern = rf"(?:L_x_)?(.+?)_{re.escape(channel)}_(?:shapes|overallSyst).*"
-        names.append(re.sub(pattern, r"\1", own[0]) if own else f"sample_{k + 1}")
-    return distinct(names)
+        names.append(own[0] if own else f"sample_{k + 1}")
+    return distinct(names, channel)
 
 
-def distinct(names: Sequence[str]) -> list[str]:
-    repeated = len(set(names)) < len(names)
-    return [f"{name}_{k + 1}" if repeated and names.count(name) > 1 else name for k, name in enumerate(names)]
+def distinct(names: Sequence[str], channel: str) -> list[str]:
+    """Without what HistFactory and Combine add to the names that their user gave."""
+    own = re.escape(channel)
+    pattern = re.compile(
+        rf"(?:L_x_)?(.+?)_{own}_(?:shapes|overallSyst).*|shape(?:Sig|Bkg)_(?:{own}_(.+)_morph|(.+)_{own}(?:_rebinPdf|Pdf)?)"
+        rf"|n_exp(?:_final)?_bin{own}_proc_(.+)"
+    )
+    names = [next(filter(None, match.groups())) if (match := pattern.fullmatch(name)) else name for name in names]
+    counts = Counter(names)
+    return [f"{name}_{k + 1}" if counts[name] > 1 else name for k, name in enumerate(names)]

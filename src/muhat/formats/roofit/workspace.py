@@ -13,6 +13,7 @@ from muhat.core.errors import InputError, located, unknown
 from muhat.formats.roofit.classes import node_of
 from muhat.formats.roofit.data import Data
 from muhat.formats.roofit.graph import Named, Variable
+from muhat.formats.root_files import reading_root
 from muhat.formats.root_objects import Stored, undamaged
 from muhat.model.size import Tally
 
@@ -106,18 +107,30 @@ class Workspace:
             joined[store["_indexCat"].name] = np.repeat(list(parts), sizes)
             weights = [np.ones(n) if w is None else w for (_, w), n in zip(parts.values(), sizes, strict=True)]
             return joined, np.concatenate(weights) if any(w is not None for _, w in parts.values()) else None
-        if store.kind != "RooVectorDataStore":
-            raise InputError(
-                f"Its events are in a {store.kind}, which is not supported. In ROOT, call "
-                "convertToVectorStore() on it before writing it."
-            )
-        vectors = store["_realStoreList"] + store["_realfStoreList"]
-        columns = {vector["_nativeReal"].name: vector["_vec"] for vector in vectors}
-        for vector in store["_catStoreList"]:
-            states = [s["_value"] if isinstance(s, Stored) else s for s in vector["_vec"]]
-            columns[vector["_cat"].name] = np.array(states, dtype=float)
+        if store.kind == "RooTreeDataStore":
+            columns = self._branches(store)
+        elif store.kind == "RooVectorDataStore":
+            vectors = store["_realStoreList"] + store["_realfStoreList"]
+            columns = {vector["_nativeReal"].name: vector["_vec"] for vector in vectors}
+            for vector in store["_catStoreList"]:
+                states = [s["_value"] if isinstance(s, Stored) else s for s in vector["_vec"]]
+                columns[vector["_cat"].name] = np.array(states, dtype=float)
+        else:
+            raise InputError(f"Its events are in a {store.kind}, which is not supported.")
         self.tally.add("bins read from ROOT files", max(map(len, columns.values()), default=0))
         return columns, columns.pop(weight.name) if (weight := store["_wgtVar"]) else None
+
+
+    def _branches(self, store: Stored) -> dict[str, Any]:
+        with reading_root():
+            tree = store.record.by_uproot(store["_tree"])
+            self.tally.add("bins read from ROOT files", tree.num_entries)
+            branches = {branch.name: branch for branch in tree.branches}
+            names = (variable.name for variable in store["_varsww"]["_list"])
+            return {
+                name: np.array(branches[name if name in branches else f"{name}_idx"].array(library="np", array_cache=None), float)
+                for name in names
+            }
 
 
 def _is_pdf(stored: Stored) -> bool:

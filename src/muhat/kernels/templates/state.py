@@ -92,6 +92,7 @@ class Intermediates(NamedTuple):
     block_exponent: Floats
     block_weight: Floats  # with respect to the logarithm of the block's factor
     rate_slope: Floats  # (tile, lane): f′/f
+    scalar_moved: Floats  # scratch
     scalar_value: Floats
     scalar_weight: Floats  # with respect to the value
     pool_width: Floats

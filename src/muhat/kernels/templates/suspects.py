@@ -12,7 +12,7 @@ from muhat.core.fits import Effort
 from muhat.kernels.backend.jit import inner, kernel
 from muhat.kernels.backend.simd import LANES, load, spread, total
 from muhat.kernels.constraints import Constraints, poisson_weight
-from muhat.kernels.formulas import Formulas, find_slopes
+from muhat.kernels.formulas import Formulas, find_slopes, run_formulas
 from muhat.kernels.linear import add_multiple, fill
 from muhat.kernels.probes import Probes, begin_probe
 from muhat.kernels.templates.effects import bend
@@ -180,6 +180,28 @@ def _formula_mirror(
 
 
 @inner
+def _turns_back(scalars: Scalars, formulas: Formulas, memory: Intermediates, x: Floats, p: int, move: float) -> bool:
+    """Whether some factor's slope in p has changed its sign after the move. Most only level off,
+    as κ^θ does. It leaves the formulas' values at another point.
+    """
+    start, turned = x[p], False
+    x[p] = start + move
+    run_formulas(formulas, x)
+    for f in range(scalars.register.size):
+        memory.scalar_moved[f] = formulas.values[scalars.register[f]]
+    x[p] = start + 1.001 * move
+    run_formulas(formulas, x)
+    x[p] = start
+    for f in range(scalars.register.size):
+        register = scalars.register[f]
+        change = formulas.values[register] - memory.scalar_moved[f]
+        for k in range(formulas.slopes_from[register], formulas.slopes_from[register + 1]):
+            if formulas.parameter[k] == p and abs(change) > 1e-13 * abs(memory.scalar_moved[f]):
+                turned |= formulas.first[k] * move * change < 0
+    return turned
+
+
+@inner
 def _scatter(
     bends: Nonlinearity, constraints: Constraints, attempt: int, x: Floats, point: Floats
 ) -> None:
@@ -221,8 +243,11 @@ def suggest(
     for p in scalars.curved:
         if not skip[p]:
             move, saddle = _formula_mirror(state.grid, scalars, state.formulas, memory, p)
-            count = _add_probe(probes, count, p, x[p] + move)
+            if saddle or (abs(move) < math.inf and _turns_back(scalars, state.formulas, memory, x, p, move)):
+                count = _add_probe(probes, count, p, x[p] + move)
             count = _add_probe(probes, count, p, x[p] - move if saddle else math.nan)
+    if scalars.curved.size:
+        run_formulas(state.formulas, x)
     thorough = effort.restarts > 0
     count = add_growth_probes(state.grid, bends, memory, x, value, skip, thorough, probes, count)
     share = max(min(doubt / _FULL_DOUBT, 1.0), min((_CHEAP / (x.size + 1)) ** 2, 5.0))

@@ -36,6 +36,8 @@ class Rescue:
     def __init__(self, model: Model) -> None:
         self.model, self.parameters, self.noisy = model, model.parameters, model.noisy
         self.bounds = model.region().bounds
+        # A density's formula has exact slopes, and often a scale that its normalisation cancels.
+        self._minds_collinearity = any(c.calls_python or not c.is_density for c in model.others)
 
     def _nll(self, data: Floats, bounds: Floats) -> Callable[[Floats], float]:
         """−ln L without its gradient. The functions are not called out of bounds."""
@@ -76,7 +78,7 @@ class Rescue:
         curvature = self._curvature()
         if effort.restarts and effort.margin >= 0 and len(starts) == 1:
             self._leave_plateau(minima, starts[0], datasets, region, effort, curvature)
-        if rough or self.noisy or self._is_collinear(curvature):
+        if rough or self.noisy or (self._minds_collinearity and self._is_collinear(curvature)):
             doubted = np.ones(len(starts), dtype=bool)
         else:
             huge = np.abs(minima.points).max(axis=1) > _HUGE_PARAMETER

@@ -42,6 +42,8 @@ _MISSED = 1e-2  # a change in −ln L, on finer panels, that shows a feature whi
 class ParametricLikelihood(CompiledChannel):
     """Σ yields − Σ w·ln ρ(x) if extended; otherwise −Σ w·ln f(x) for a density of integral 1."""
 
+    is_density = True
+
     def __init__(self, description: ParametricChannel, inputs: Parameters) -> None:
         self.description, self.total = description, description.total
         self.extended, self.is_binned = sizes_of(description.shape)[1], description.is_binned
@@ -63,7 +65,9 @@ class ParametricLikelihood(CompiledChannel):
             bool(kinds & {"function", "formula"}),
         )
         self._functions: dict[Shape, Any] = {}
-        panels = 4 if len(description.axes) > 1 else 32 if self.calls_python else 16
+        # The cost of a nested integral grows with the square of the panels.
+        self._is_convolved = any("resolution" in shape.given for shape in description.shape.walk())
+        panels = 4 if len(description.axes) > 1 else 32 if self.calls_python else 4 if self._is_convolved else 16
         self.settings = np.array([panels, 0.0, 0.0])
         self._programs = self._compiled()
         with np.errstate(all="ignore"):
@@ -162,7 +166,8 @@ class ParametricLikelihood(CompiledChannel):
             if self.is_binned
             else (self.packed(events, None), events.shape[1] / max(count, 1))
         )
-        for panels in (MAX_EVEN_PANELS, self.settings[EVEN_PANELS]):
+        finest = min(8 * self.settings[EVEN_PANELS], MAX_EVEN_PANELS) if self._is_convolved else MAX_EVEN_PANELS
+        for panels in (finest, self.settings[EVEN_PANELS]):
             settings[EVEN_PANELS] = panels
             with self.slopes_only_in():
                 values.append(self.evaluate(x, data, NO_WALL).value)

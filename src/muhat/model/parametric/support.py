@@ -52,5 +52,6 @@ def require_support(channel: "ParametricLikelihood", start: Floats) -> None:
             f"At the start values ({channel.named(start)}) the density has no finite integral, "
             "or is negative or undefined."
         )
-    if channel.is_written and not math.isfinite(channel.value(start, channel.data)):
+    # Any other density is led out of such a start by the soft wall.
+    if channel.calls_python and not math.isfinite(channel.value(start, channel.data)):
         raise InputError("At the start values the density is negative in part of the range.")

@@ -19,7 +19,7 @@ def landmarks_in(formula: Node, variable: Node, span: float) -> tuple[list[Opera
     """
     graph = formula.graph
     lines: dict[Node, tuple[Node, Node]] = {variable: (graph.one, graph.zero)}  # (slope, offset)
-    roots: dict[Node, None] = {}
+    roots: dict[Node, bool] = {}  # whether a peak may stand there
     nodes = reachable([formula], lambda node: not node.columns & variable.columns)
     steps = {formula, *(o for node in nodes for o in node.operands[_is_continuous(node) :])}
     jumps: dict[Node, None] = {}
@@ -44,12 +44,14 @@ def landmarks_in(formula: Node, variable: Node, span: float) -> tuple[list[Opera
         if operation in ("+", "-", "*", "/"):
             lines[node] = bent[0]
         else:
-            roots |= (own := {-offset / slope: None for slope, offset in bent})
-            jumps |= own if operation in ("<", "<=") and node in steps else {}
+            is_jump = operation in ("<", "<=") and node in steps
+            for root in (-offset / slope for slope, offset in bent):
+                roots[root] = roots.get(root, False) or not is_jump
+                jumps |= {root: None} if is_jump else {}
     moving = [root for root in roots if root.value is None][:_MAX_ROOTS]
     return [
         *(r for r in roots if r.value is not None),
-        *(r + span * g for r in moving for g in _GRADING),
+        *(r + span * g for r in moving for g in (_GRADING if roots[r] else _GRADING[:1])),
     ], [root for root in jumps if root.varied]
 
 

@@ -236,7 +236,7 @@ class Layout:
             *aligned(5, self.grid.base.size),
             *aligned(3, padded(len(self.blocks))),
             aligned(len(self.rates.at) * LANES),
-            *np.zeros((2, factors)),
+            *np.zeros((3, factors)),
             np.zeros(len(self.grid.pools)),
             np.zeros(len(self.shapes.parameter)),
             *np.zeros((2, size)),

@@ -21,14 +21,18 @@ import numpy as np
 import muhat
 
 ROOT_PYTHON = shlex.split(os.environ.get("ROOT_PYTHON", "python"))
-TEXT2WORKSPACE = "import runpy, shutil; runpy.run_path(shutil.which('text2workspace.py'), run_name='__main__')"
+TEXT2WORKSPACE = (
+    "import runpy, shutil; runpy.run_path(shutil.which('text2workspace.py'), run_name='__main__')"
+)
 
 
 def nearby_points(model, count=3):
     """Each free parameter moves by a share of its constraint's width, or else by about 0.3%."""
     parameters, generator = model.parameters, np.random.default_rng(1)
     start = parameters.start
-    steps = np.where(np.isnan(parameters.widths), 3e-3 * np.abs(start) + 1e-5, 0.4 * parameters.widths)
+    steps = np.where(
+        np.isnan(parameters.widths), 3e-3 * np.abs(start) + 1e-5, 0.4 * parameters.widths
+    )
     moved = start + steps * ~parameters.fixed * generator.normal(size=(count, len(start)))
     inside = np.where(parameters.fixed, start, np.clip(moved, parameters.lower, parameters.upper))
     return [dict(zip(parameters.labels, x.tolist(), strict=True)) for x in (start, *inside)]
@@ -36,7 +40,9 @@ def nearby_points(model, count=3):
 
 def root_values(request):
     worker = Path(__file__).with_name("root_likelihood.py")
-    run = subprocess.run([*ROOT_PYTHON, worker], input=json.dumps(request), text=True, capture_output=True)
+    run = subprocess.run(
+        [*ROOT_PYTHON, worker], input=json.dumps(request), text=True, capture_output=True
+    )
     if "RESULT" not in run.stdout:
         raise RuntimeError((run.stderr.strip() or run.stdout)[-300:])
     return np.array(json.loads(run.stdout.rpartition("RESULT")[2].splitlines()[0]))
@@ -47,15 +53,25 @@ def changes(file, mass, through_hs3, scratch):
     is_card = file.suffix in (".txt", ".dat")
     model = muhat.load(file, literal=True, mass=mass if is_card else None)
     points = nearby_points(model)
-    ours, request = np.array([model.nll(point) for point in points]), {"file": str(file), "points": points}
+    ours, request = (
+        np.array([model.nll(point) for point in points]),
+        {"file": str(file), "points": points},
+    )
     if through_hs3:
         conversion = muhat.to_hs3(model)
         conversion.save(scratch / "model.json")
-        renamed = [{conversion.names[name]: value for name, value in point.items()} for point in points]
+        renamed = [
+            {conversion.names[name]: value for name, value in point.items()} for point in points
+        ]
         request = {"file": str(scratch / "model.json"), "points": renamed}
     elif is_card:
         arguments = [file.name, "-m", str(mass or 120), "-o", scratch / "card.root"]
-        run = subprocess.run([*ROOT_PYTHON, "-c", TEXT2WORKSPACE, *arguments], cwd=file.parent, capture_output=True, text=True)
+        run = subprocess.run(
+            [*ROOT_PYTHON, "-c", TEXT2WORKSPACE, *arguments],
+            cwd=file.parent,
+            capture_output=True,
+            text=True,
+        )
         if run.returncode:
             raise RuntimeError(run.stderr.strip()[-200:])
         request |= {"file": str(scratch / "card.root"), "mass": mass}
@@ -74,12 +90,17 @@ def main():
             with tempfile.TemporaryDirectory() as scratch:
                 ours, theirs = changes(file.resolve(), arguments.mass, arguments.hs3, Path(scratch))
         except (muhat.InputError, RuntimeError) as error:
-            print(f"{file}: {type(error).__name__}: {' '.join(str(error).split())[-300:]}", flush=True)
+            print(
+                f"{file}: {type(error).__name__}: {' '.join(str(error).split())[-300:]}", flush=True
+            )
             failed = True
             continue
         agrees = bool((np.abs(ours - theirs) <= np.maximum(0.01, 1e-3 * np.abs(theirs))).all())
         gap = np.abs(ours - theirs).max()
-        print(f"{file}: {'agrees' if agrees else 'DIFFERS'}, by {gap:.2g} in {np.abs(theirs).max():.4g}", flush=True)
+        print(
+            f"{file}: {'agrees' if agrees else 'DIFFERS'}, by {gap:.2g} in {np.abs(theirs).max():.4g}",
+            flush=True,
+        )
         failed |= not agrees
     return failed
 

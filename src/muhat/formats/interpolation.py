@@ -96,7 +96,9 @@ class NamedFormulas:
         )
         return self.shared("even", text)
 
-    def shift(self, theta: str, down: float, up: float, scheme: str, smooth: float = 1.0) -> list[str]:
+    def shift(
+        self, theta: str, down: float, up: float, scheme: str, smooth: float = 1.0
+    ) -> list[str]:
         """The terms of the change that is `down` at θ = −1 and `up` at θ = +1."""
         odd, even = (up - down) / 2, (up + down) / 2
         terms = [f"{numeral(odd)}*{theta}"] * bool(odd)
@@ -135,10 +137,16 @@ class NamedFormulas:
                 continue
             shift = self.chained("+", terms)
             text = f"{nominal!r}*exp({shift})" if sample.logarithmic else f"{nominal!r} + {shift}"
-            bins.append(self.define(f"{stem}_bin{b}", f"max({text}, {floor!r})" if floor > -math.inf else text))
+            bins.append(
+                self.define(
+                    f"{stem}_bin{b}", f"max({text}, {floor!r})" if floor > -math.inf else text
+                )
+            )
         if not sample.renormalised:
             return bins
-        ratio = self.define(f"{stem}_ratio", f"{float(sample.nominal.sum())!r}/({self.chained('+', bins)})")
+        ratio = self.define(
+            f"{stem}_ratio", f"{float(sample.nominal.sum())!r}/({self.chained('+', bins)})"
+        )
         return [f"({text}*{ratio})" for text in bins]
 
     def _morph(self, sample: Sample, shape: HistoSys, b: int) -> list[str]:

@@ -20,7 +20,11 @@ _YAML = ("muhat.formats.model_yaml", "a YAML model", {"mass", "literal"})
 _WORKSPACE = {"measurement", "distribution", "data"}
 _READERS = {
     ".xml": ("muhat.formats.histfactory.reader", "HistFactory XML", {"measurement", "literal"}),
-    ".root": ("muhat.formats.roofit.reader", "a RooWorkspace", {*_WORKSPACE, "workspace", "mass", "classes"}),
+    ".root": (
+        "muhat.formats.roofit.reader",
+        "a RooWorkspace",
+        {*_WORKSPACE, "workspace", "mass", "classes"},
+    ),
     ".yaml": _YAML,
     ".yml": _YAML,
 }
@@ -115,7 +119,9 @@ def _described(document: Any, options: dict[str, Any]) -> Description:
         _refuse_others(options, set(), "a saved model")
         description: Description = import_module("muhat.formats.saved").describe_saved(document)
         return description
-    if isinstance(document, Mapping) and ("distributions" in document or "hs3_version" in str(document.get("metadata"))):
+    if isinstance(document, Mapping) and (
+        "distributions" in document or "hs3_version" in str(document.get("metadata"))
+    ):
         _refuse_others(options, _WORKSPACE, "an HS3 file")
         description = import_module("muhat.formats.hs3.reader").describe_hs3(document, **options)
         return description

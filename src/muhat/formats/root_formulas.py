@@ -41,7 +41,9 @@ class Functions:
                 continue
             with located((function := self._functions[own]).place):
                 texts[own], remarks = (
-                    translate(positional(*function[:2]), function.arguments) if function.is_root else (function.expression, [])
+                    translate(positional(*function[:2]), function.arguments)
+                    if function.is_root
+                    else (function.expression, [])
                 )
                 self._tally.add("characters in formulas", len(texts[own]))
                 waiting += [n for n in formula.names_in(texts[own]) if n in self._functions]
@@ -62,7 +64,9 @@ def positional(expression: str, arguments: Sequence[str], is_stored: bool = Fals
 
     def name(match: re.Match[str]) -> str:
         if (position := int(match[1] or match[2])) >= len(arguments):
-            raise InputError(f"The formula uses {match[0]}, but has only {len(arguments)} argument(s).")
+            raise InputError(
+                f"The formula uses {match[0]}, but has only {len(arguments)} argument(s)."
+            )
         if not is_stored and len(set(listed := arguments[: position + 1])) < len(listed):
             raise InputError(f"ROOT drops a repeated argument, and so misreads {match[0]}.")
         return formula.quoted(arguments[position])

@@ -88,8 +88,13 @@ class Record:
                 return super().__contains__(tag)
 
         start = next(at for at, known in self._objects.items() if known is stored)
-        chunk, cursor = Chunk.wrap(file.source, np.frombuffer(self.data, "u1")), Cursor(start, 2 - self._shift, Known())
-        return read_object_any(chunk, cursor, {"breadcrumbs": (), "TKey": self._key}, file, file, self._key)
+        chunk, cursor = (
+            Chunk.wrap(file.source, np.frombuffer(self.data, "u1")),
+            Cursor(start, 2 - self._shift, Known()),
+        )
+        return read_object_any(
+            chunk, cursor, {"breadcrumbs": (), "TKey": self._key}, file, file, self._key
+        )
 
     def pointer(self, at: int) -> "Stored | None":
         (word,) = _WORD(self.data, at)
@@ -284,7 +289,9 @@ def _item(typename: str) -> tuple[Decoder, Skipper]:
         return _number(np.dtype(dtype).char)
     if inner := re.fullmatch(r"vector<([\w ]+)>", typename):
         size = np.dtype(dtype := _ITEMS[inner[1]]).itemsize
-        return lambda r, at: r.numbers(at, dtype), lambda r, at: at + 4 + size * r.numbers(at, ">u4", 1)[0]
+        return lambda r, at: r.numbers(
+            at, dtype
+        ), lambda r, at: at + 4 + size * r.numbers(at, ">u4", 1)[0]
     return _inline("TString" if typename == "string" else typename)
 
 
@@ -316,7 +323,9 @@ def _container(typename: str, record: Record, at: int) -> Any:
         )[0]  # fmt: skip
     columns = []
     for side in sides if count else ():
-        column, at = record.series(at + 6 * side.startswith(("string", "vector")), count, *_item(side))
+        column, at = record.series(
+            at + 6 * side.startswith(("string", "vector")), count, *_item(side)
+        )
         columns.append(column)
     return list(zip(*columns, strict=True))
 
@@ -387,7 +396,15 @@ _WITHOUT_HEADER: dict[str, tuple[Decoder, Skipper]] = {
     ),
 }
 # Bases with no member that a model needs.
-_OPAQUE = {*_WITHOUT_HEADER, "RooPrintable", "RooAbsProxy", "RooAbsLValue", "RooDirItem", "RooWorkspaceHandle", "TNamed"}
+_OPAQUE = {
+    *_WITHOUT_HEADER,
+    "RooPrintable",
+    "RooAbsProxy",
+    "RooAbsLValue",
+    "RooDirItem",
+    "RooWorkspaceHandle",
+    "TNamed",
+}
 _DOUBLE = _number("d")
 _REAL_VARIABLE: list[Field] = [
     ("RooAbsRealLValue", None, Record.after_object),
@@ -402,7 +419,12 @@ _FIXED_LAYOUTS: dict[str, list[Field]] = {
     "RooRealVar": _REAL_VARIABLE,
     "RooRefCountList": [("RooLinkedList", *_WITHOUT_HEADER["RooLinkedList"])],
     # The descriptions of classes are themselves objects of these.
-    "TStreamerInfo": [_NAMED, ("fCheckSum", *_number("I")), ("fClassVersion", *_INTEGER), ("fElements", *_POINTER)],
+    "TStreamerInfo": [
+        _NAMED,
+        ("fCheckSum", *_number("I")),
+        ("fClassVersion", *_INTEGER),
+        ("fElements", *_POINTER),
+    ],
     "TStreamerElement": [
         _NAMED,
         *((name, *_INTEGER) for name in ("fType", "fSize", "fArrayLength")),

@@ -179,5 +179,13 @@ def _parametric(record: _Parametric) -> ParametricChannel:
     if any(k >= len(shape.given["shapes"]) * channel.is_binned for k in record.centred):
         raise InputError("centred must number shapes of a binned channel's sum.")
     return ParametricChannel(
-        record.name, observables, channel.shape, events, weights, variances, errors, None, record.centred
+        record.name,
+        observables,
+        channel.shape,
+        events,
+        weights,
+        variances,
+        errors,
+        None,
+        record.centred,
     )

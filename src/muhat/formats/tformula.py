@@ -116,7 +116,9 @@ class _Term(NamedTuple):
         return self.text if self.precedence >= precedence else f"({self.text})"
 
 
-def translate(text: str, arguments: Collection[str], whole_numbers: bool = True) -> tuple[str, list[str]]:
+def translate(
+    text: str, arguments: Collection[str], whole_numbers: bool = True
+) -> tuple[str, list[str]]:
     """The formula as `core.formula` spells it, and remarks on what ROOT reads surprisingly.
 
     Without `whole_numbers`, 1/2 is 0.5.

@@ -235,7 +235,9 @@ class Model:
             ends = parameters.lower[index], parameters.upper[index]
             if ends[0] == -ends[1] and parameters.labels[index] not in self.pois:
                 # One that enters only as its square has the same minima on both sides.
-                above, below = section(index, np.outer([1, -1], [0.07, 0.61]).ravel() * ends[1])[0].reshape(2, 2)
+                above, below = section(index, np.outer([1, -1], [0.07, 0.61]).ravel() * ends[1])[
+                    0
+                ].reshape(2, 2)
                 ends = (0.0, ends[1]) if (above == below).all() and above[0] != above[1] else ends
             if (grid := resolving_grid(partial(section, index), *ends)) is not None:
                 grids[index] = grid

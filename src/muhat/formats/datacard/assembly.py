@@ -67,7 +67,9 @@ class Assembly:
     def with_choices(self, definitions: dict[str, Any]) -> dict[str, Any]:
         for name, line in self.card.discrete.items():
             if not (name in definitions and definitions[name].penalties):
-                self.card.warn(line, f"{name!r} is the index of no RooMultiPdf, so it has no effect.")
+                self.card.warn(
+                    line, f"{name!r} is the index of no RooMultiPdf, so it has no effect."
+                )
         return definitions
 
     def constraints(self) -> list[OtherChannel]:
@@ -76,7 +78,9 @@ class Assembly:
         from muhat.formats.roofit.constraints import measured
 
         return [
-            measured(self.parameters.formulas, name, self.parameters.operand(f"{name}_Func"), 0.0, width)
+            measured(
+                self.parameters.formulas, name, self.parameters.operand(f"{name}_Func"), 0.0, width
+            )
             for name, (_, width) in self.card.constraints.items()
         ]
 

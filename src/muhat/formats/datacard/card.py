@@ -87,7 +87,9 @@ class RateParam(NamedTuple):
     @property
     def meaning(self) -> tuple[object, ...]:
         """The definition, whichever line it is on."""
-        return self.definition[:2] if isinstance(self.definition, Function) else self.definition or ()
+        return (
+            self.definition[:2] if isinstance(self.definition, Function) else self.definition or ()
+        )
 
     @property
     def arguments(self) -> tuple[str, ...]:

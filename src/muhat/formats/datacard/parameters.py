@@ -21,9 +21,7 @@ class CardParameters:
     nuisance, an object `from_workspaces`, an extArg, a free rateParam and lastly a formula.
     """
 
-    def __init__(
-        self, card: Card, rows: list[Row], mass: float | None, physics: Physics
-    ) -> None:
+    def __init__(self, card: Card, rows: list[Row], mass: float | None, physics: Physics) -> None:
         self._card, self._physics, self.pois = card, physics, tuple(physics.pois)
         self.from_workspaces: Callable[[str], str | None] = lambda name: None
         self.definitions: dict[str, Parameter] = {}
@@ -48,7 +46,9 @@ class CardParameters:
             self._reconcile(card.new_name(name), line, parameter)
         for name in (*self.pois, *self._constrained):
             self._define(name)
-        self._formulas = physics.functions | {f"{name}_Func": f for name, (f, _) in card.constraints.items()}
+        self._formulas = physics.functions | {
+            f"{name}_Func": f for name, (f, _) in card.constraints.items()
+        }
         for name, each in deciding.items():
             if isinstance(each.definition, Function):
                 if card.new_name(name) in self._available:
@@ -80,7 +80,11 @@ class CardParameters:
 
     def leads(self, name: str) -> bool:
         """Whether the card's definition of the name counts, whatever a workspace holds."""
-        return name in self._constrained or name in self._physics.parameters or name in self._physics.functions
+        return (
+            name in self._constrained
+            or name in self._physics.parameters
+            or name in self._physics.functions
+        )
 
     def defines(self, name: str) -> bool:
         return name in self._available or name in self._formulas
@@ -146,14 +150,18 @@ class CardParameters:
     def scalings(self, position: int, column: Column) -> tuple[list[str], list[str]]:
         """The parameters and the formulas that multiply a column."""
         texts = [
-            self.operand(text) if text in self._physics.parameters else filled(text, {n: self.operand(n) for n in names_in(text)})
+            self.operand(text)
+            if text in self._physics.parameters
+            else filled(text, {n: self.operand(n) for n in names_in(text)})
             for text in self._physics.scale(column)
         ]
         for name, times in self._card.scalings.get(position, {}).items():
             texts += [self.operand(name)] * times
         names = [text.strip("`") for text in texts]
         factors = [name for name in names if name in self.definitions]
-        return factors, [text for text, name in zip(texts, names, strict=True) if name not in self.definitions]
+        return factors, [
+            text for text, name in zip(texts, names, strict=True) if name not in self.definitions
+        ]
 
     def without_idle(self, used: set[str]) -> dict[str, Parameter]:
         """Those that act, with any of a workspace's that the card freezes held."""
@@ -181,7 +189,14 @@ class CardParameters:
     def groups(self, defined: dict[str, Parameter]) -> dict[str, tuple[str, ...]]:
         """The card's groups, less the members that affect nothing."""
         card = self._card
-        known = {*self._available, *self.definitions, *card.flat, *card.imports, *card.discrete, *card.constraints}
+        known = {
+            *self._available,
+            *self.definitions,
+            *card.flat,
+            *card.imports,
+            *card.discrete,
+            *card.constraints,
+        }
         known.update(row.name for row in card.rows)
         groups = {}
         for name, members in card.groups.items():

@@ -46,7 +46,9 @@ def parse_card(text: str) -> Card:
                 "[nofloat], so results from toys differ from Combine's.",
             )
     if not edited:
-        require_count(keywords, "kmax", len(card.rows) + len(card.constraints), "constrained nuisance(s)")
+        require_count(
+            keywords, "kmax", len(card.rows) + len(card.constraints), "constrained nuisance(s)"
+        )
     return card
 
 
@@ -212,7 +214,9 @@ def _discrete(card: Card, line: Line) -> None:
 
 def _constraint(card: Card, line: Line) -> None:
     if len(line.words) not in (4, 5):
-        raise InputError("Expected 'NAME constr FORMULA [{A,B,...}] WIDTH', with no spaces in the formula.")
+        raise InputError(
+            "Expected 'NAME constr FORMULA [{A,B,...}] WIDTH', with no spaces in the formula."
+        )
     expression, *listed, width = line.words[2:]
     arguments = listed[0].strip("{}").split(",") if listed else _NAMES.findall(expression)
     if not (sigma := number(width, "The width")) > 0:

@@ -40,7 +40,9 @@ def one_strength(card: Card, literal: bool) -> Physics:
             raise InputError(problem)
         card.warnings.append(problem)
     signals = ["r"] * any(card.processes.values())
-    return Physics(lambda column: ["r"] * column.signal, dict.fromkeys(signals, SIGNAL_STRENGTH), signals)
+    return Physics(
+        lambda column: ["r"] * column.signal, dict.fromkeys(signals, SIGNAL_STRENGTH), signals
+    )
 
 
 def _model_needed(card: Card) -> tuple[str, str, str] | None:
@@ -59,7 +61,11 @@ def _model_needed(card: Card) -> tuple[str, str, str] | None:
 
 def strength_per_signal(card: Card) -> Physics:
     names = [f"r_{process}" for process, is_signal in card.processes.items() if is_signal]
-    return Physics(lambda column: [f"r_{column.process}"] * column.signal, dict.fromkeys(names, SIGNAL_STRENGTH), names)
+    return Physics(
+        lambda column: [f"r_{column.process}"] * column.signal,
+        dict.fromkeys(names, SIGNAL_STRENGTH),
+        names,
+    )
 
 
 def mapped(card: Card, options: str | Sequence[str]) -> Physics:
@@ -78,12 +84,22 @@ def mapped(card: Card, options: str | Sequence[str]) -> Physics:
             if key == "higgsMassRange":
                 _variable(physics, f"MH[{value}]", is_poi=True)
             elif option != "verbose":
-                text = f".*/({value.replace(',', '|')}):0" if key == "turnoff" else option.removeprefix("map=")
+                text = (
+                    f".*/({value.replace(',', '|')}):0"
+                    if key == "turnoff"
+                    else option.removeprefix("map=")
+                )
                 maps += _map(card, physics, text)
-    unscaled = [c for c in card.columns if c.signal and not any(p.match(f"{c.channel}/{c.process}") for p, _ in maps)]
+    unscaled = [
+        c
+        for c in card.columns
+        if c.signal and not any(p.match(f"{c.channel}/{c.process}") for p, _ in maps)
+    ]
     if unscaled:
         names = ", ".join(dict.fromkeys(column.process for column in unscaled))
-        card.warnings.append(f"As in Combine, signals that no map matches stay at their rates: {names:.200}.")
+        card.warnings.append(
+            f"As in Combine, signals that no map matches stay at their rates: {names:.200}."
+        )
     return physics
 
 
@@ -101,7 +117,11 @@ def _map(card: Card, physics: Physics, text: str) -> list[tuple[re.Pattern[str],
     except (re.error, RecursionError, OverflowError) as error:
         raise InputError(f"This is not a regular expression ({error}).") from None
     # Combine's users declare a parameter with a map that matches nothing.
-    if not (equals or "[" in target or any(p.match(f"{c.channel}/{c.process}") for p in compiled for c in card.columns)):
+    if not (
+        equals
+        or "[" in target
+        or any(p.match(f"{c.channel}/{c.process}") for p in compiled for c in card.columns)
+    ):
         card.warnings.append(f"The map {text!r} matches no CHANNEL/PROCESS.")
     return [(pattern, name) for pattern in compiled]
 
@@ -127,7 +147,9 @@ def _variable(physics: Physics, text: str, is_poi: bool = False) -> str:
 
 def _function(physics: Physics, name: str, factory: str) -> None:
     if not (match := _FACTORY.fullmatch(factory)) or match[2] != name:
-        raise InputError(f'Expected {name}=expr;;{name}("FORMULA", A, B...), or prod or sum in place of expr.')
+        raise InputError(
+            f'Expected {name}=expr;;{name}("FORMULA", A, B...), or prod or sum in place of expr.'
+        )
     words = [word.strip() for word in _ARGUMENT.findall(match[3])]
     if match[1] == "expr":
         expression, *words = words or [""]
@@ -135,5 +157,7 @@ def _function(physics: Physics, name: str, factory: str) -> None:
         expression = ("*" if match[1] == "prod" else "+").join(words)
         words = [part.strip() for word in words for part in word.split("*")]
         expression = re.sub(r"\[[^][]*\]", "", expression)
-    arguments = [_variable(physics, word) for word in words if match[1] == "expr" or not is_number(word)]
+    arguments = [
+        _variable(physics, word) for word in words if match[1] == "expr" or not is_number(word)
+    ]
     physics.functions[name] = Function(expression, tuple(arguments), f"poi_map of {name!r}")

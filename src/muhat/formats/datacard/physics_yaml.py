@@ -65,7 +65,9 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
 def read_physics(card: Card, source: PathLike | Mapping[str, Any]) -> Physics:
     given = _BUILT_IN.get(source, source) if isinstance(source, str) else source
     if not isinstance(given, Mapping | str | os.PathLike):
-        raise InputError(f"physics is 'hh', 'eft', a YAML file or a dictionary, not {source!r:.60}.")
+        raise InputError(
+            f"physics is 'hh', 'eft', a YAML file or a dictionary, not {source!r:.60}."
+        )
     with located("physics model" if isinstance(source, Mapping) else f"physics model {source}"):
         if not isinstance(given, Mapping):
             return _physics(card, YamlDocument(read_text(given)).validated(_Physics), True)
@@ -78,12 +80,16 @@ def read_physics(card: Card, source: PathLike | Mapping[str, Any]) -> Physics:
 
 def _physics(card: Card, written: _Physics, is_users: bool) -> Physics:
     """Only a user's own rules must each match a process."""
-    parameters = {name: Parameter(p.start, *p.bounds, fixed=p.fixed) for name, p in written.parameters.items()}
+    parameters = {
+        name: Parameter(p.start, *p.bounds, fixed=p.fixed) for name, p in written.parameters.items()
+    }
     for name, parameter in parameters.items():
         with located(f"parameter {name!r}"):
             validate_parameter(parameter)
     by_process = eft_formulas(card.processes) if written.eft else {}
-    coefficients = list(dict.fromkeys(name for text in by_process.values() for name in names_in(text)))
+    coefficients = list(
+        dict.fromkeys(name for text in by_process.values() for name in names_in(text))
+    )
     if written.eft and not coefficients:
         raise InputError("No process has a name such as lin_C, quad_C or sm_lin_quad_C.")
     parameters = dict.fromkeys(coefficients, Parameter(0.0)) | parameters
@@ -107,7 +113,9 @@ def _physics(card: Card, written: _Physics, is_users: bool) -> Physics:
         return found + ([by_process[column.process]] if column.process in by_process else [])
 
     scales = [scale(column) for column in card.columns]
-    if idle := [c.process for c, own in zip(card.columns, scales, strict=True) if c.signal and not own]:
+    if idle := [
+        c.process for c, own in zip(card.columns, scales, strict=True) if c.signal and not own
+    ]:
         raise InputError(f"Nothing scales the signal {idle[0]!r}. To keep its rate, scale it by 1.")
     texts = [*written.functions.values(), *(text for own in scales for text in own)]
     used = {name for text in texts for name in names_in(text)}
@@ -118,22 +126,37 @@ def _physics(card: Card, written: _Physics, is_users: bool) -> Physics:
     for name in pois:
         if name not in parameters:
             raise unknown("parameter of interest", name, parameters)
-    functions = {name: Function(text, names_in(text), f"function {name!r}", False) for name, text in written.functions.items()}
+    functions = {
+        name: Function(text, names_in(text), f"function {name!r}", False)
+        for name, text in written.functions.items()
+    }
     return Physics(scale, parameters, pois, functions)
 
 
-def _morphed(rule: _Couplings, processes: list[str], parameters: dict[str, Parameter]) -> dict[str, str]:
+def _morphed(
+    rule: _Couplings, processes: list[str], parameters: dict[str, Parameter]
+) -> dict[str, str]:
     """Samples whose names differ only in their couplings make one prediction."""
     couplings = list(dict.fromkeys(name for text in rule.amplitudes for name in names_in(text)))
-    starts = {name: parameters.setdefault(name, Parameter(1.0, fixed=True)).start for name in couplings}
+    starts = {
+        name: parameters.setdefault(name, Parameter(1.0, fixed=True)).start for name in couplings
+    }
     groups: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for process in processes:
-        stem, point = ("", rule.points[process]) if process in rule.points else couplings_in(process, couplings)
+        stem, point = (
+            ("", rule.points[process])
+            if process in rule.points
+            else couplings_in(process, couplings)
+        )
         groups[stem][process] = point
     found = {}
     for points in groups.values():
         # A coupling that no sample of the group names cannot be varied in it.
-        held = {c: numeral(starts[c]) for c in couplings if not any(c in point for point in points.values())}
+        held = {
+            c: numeral(starts[c])
+            for c in couplings
+            if not any(c in point for point in points.values())
+        }
         samples = {process: starts | point for process, point in points.items()}
         found |= coupling_formulas(samples, [filled(text, held) for text in rule.amplitudes])
     return found

@@ -41,11 +41,17 @@ def read(
     elif poi_map is not None:
         scaling = models.mapped(card, poi_map)
     else:
-        scaling = models.strength_per_signal(card) if poi_per_signal else models.one_strength(card, literal)
+        scaling = (
+            models.strength_per_signal(card)
+            if poi_per_signal
+            else models.one_strength(card, literal)
+        )
     if mass is not None and "MH" in scaling.parameters:
         scaling.parameters["MH"] = scaling.parameters["MH"]._replace(start=mass)
     with RootFiles() as files:
-        templates = CardTemplates(card, files, Path(path).parent, mass, keywords or {}, classes or {})
+        templates = CardTemplates(
+            card, files, Path(path).parent, mass, keywords or {}, classes or {}
+        )
         assembly = Assembly
         if templates.uses_workspaces:
             from muhat.formats.datacard.workspace_channels import WorkspaceAssembly as assembly

@@ -49,9 +49,13 @@ class ShapeTable:
             names = (address.partition(",")[2] or "sum_w:sum_ww").split(":")
             places = [*column_places(header, names).values()]
             if sorted(places) != [len(header) - 2, len(header) - 1]:
-                raise InputError(f"The contents and variances ({', '.join(names)}) must be its last two columns.")
+                raise InputError(
+                    f"The contents and variances ({', '.join(names)}) must be its last two columns."
+                )
             values, variances = (self._columns[header[place]][rows] for place in places)
-        return Histogram(values, np.where(variances >= 0, variances, np.nan), (np.arange(len(rows) + 1.0),))
+        return Histogram(
+            values, np.where(variances >= 0, variances, np.nan), (np.arange(len(rows) + 1.0),)
+        )
 
 
 def _key(label: object) -> float | str:

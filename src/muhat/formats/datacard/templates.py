@@ -35,13 +35,21 @@ def as_data(histogram: Histogram) -> Data:
     """Combine numbers the bins of a plain histogram along a variable of its own."""
     axes = histogram.axes if histogram.observables else [np.arange(len(histogram.values) + 1.0)]
     names = histogram.observables or ["CMS_th1x"]
-    variables = {n: graph.Variable(e[0], e[0], e[-1], bins=e) for n, e in zip(names, axes, strict=True)}
+    variables = {
+        n: graph.Variable(e[0], e[0], e[-1], bins=e) for n, e in zip(names, axes, strict=True)
+    }
     return Data(variables, None, histogram.values)
 
 
 class CardTemplates:
     def __init__(
-        self, card: Card, files: RootFiles, folder: Path, mass: float | None, keywords: Mapping[str, str], classes: Mapping[str, str]
+        self,
+        card: Card,
+        files: RootFiles,
+        folder: Path,
+        mass: float | None,
+        keywords: Mapping[str, str],
+        classes: Mapping[str, str],
     ) -> None:
         if taken := [word for word in keywords if word in _OWN_KEYWORDS or not word]:
             raise InputError(f"${taken[0]} is not a keyword that can be set.")
@@ -60,7 +68,9 @@ class CardTemplates:
     @property
     def uses_workspaces(self) -> bool:
         sources = self._sources.values()
-        return bool(self._card.imports) or any(":" in s.nominal and not _is_table(s.file or "") for s in sources)
+        return bool(self._card.imports) or any(
+            ":" in s.nominal and not _is_table(s.file or "") for s in sources
+        )
 
     def nominal(self, channel: str, process: str) -> Histogram | Named | None:
         """None where events are only counted. Of a workspace, data come as they are, and a
@@ -127,7 +137,9 @@ class CardTemplates:
     def _stored(self, path: Path, address: str) -> Named | None:
         """None unless the address is in a workspace."""
         holder, colon, name = address.partition(":")
-        return self._workspace(path, holder).find(name) if colon and not _is_table(path.name) else None
+        return (
+            self._workspace(path, holder).find(name) if colon and not _is_table(path.name) else None
+        )
 
     def _table(self, path: Path) -> "ShapeTable":
         if path not in self._tables:
@@ -137,7 +149,11 @@ class CardTemplates:
         return self._tables[path]
 
     def _read(self, source: ShapeSource, channel: str, path: Path, name: str) -> Histogram:
-        histogram = self._table(path).histogram(name) if _is_table(path.name) else self._files.histogram(path, name)
+        histogram = (
+            self._table(path).histogram(name)
+            if _is_table(path.name)
+            else self._files.histogram(path, name)
+        )
         first_name, first = self._first.setdefault(channel, (name, histogram))
 
         def warn_once(topic: str, remark: str) -> None:
@@ -204,7 +220,9 @@ class CardTemplates:
         for word in sorted(self._keywords, key=len, reverse=True):
             text = text.replace(f"${word}", str(self._keywords[word]))
         if word := re.search(r"\$([A-Z][A-Z0-9]*)", text):
-            raise InputError(f"It uses {word[0]}, so it needs that keyword (--keyword {word[1]}=VALUE).")
+            raise InputError(
+                f"It uses {word[0]}, so it needs that keyword (--keyword {word[1]}=VALUE)."
+            )
         return text
 
 
@@ -219,11 +237,19 @@ def _as_histogram(named: Named) -> Histogram | None:
     if named.kind == "RooDataHist" and (data := named.node).columns is None:
         values, axes = np.maximum(data.weights, 0), tuple(map(data.edges, data.variables))
         variances = values if data.variances is None else data.variances
-        return Histogram(values, variances, axes, (), float(data.weights.sum()), True, tuple(data.variables))
+        return Histogram(
+            values, variances, axes, (), float(data.weights.sum()), True, tuple(data.variables)
+        )
     if named.kind == "RooHistPdf" and isinstance(named.node, graph.Histogram):
         xs, axes, values = named.node.steps
         if all(x.kind == "RooRealVar" for x in xs) and (total := values.sum()) > 0:
-            return Histogram(values / total, 0 * values, tuple(axes), observables=tuple(x.name for x in xs), is_density=True)
+            return Histogram(
+                values / total,
+                0 * values,
+                tuple(axes),
+                observables=tuple(x.name for x in xs),
+                is_density=True,
+            )
     return None
 
 

@@ -50,7 +50,9 @@ class WorkspaceAssembly(Assembly):
                 self._read_data(name)
         # Channels share an observable by its name, and the last one's range holds for all.
         variables = {n: v for data in self.data.values() for n, v in data.variables.items()}
-        self.translator = CardTranslator(card, self.parameters, templates, variables, sorted(self.live))
+        self.translator = CardTranslator(
+            card, self.parameters, templates, variables, sorted(self.live)
+        )
         self.translator.variables |= variables
         self.shapes = Shapes(self.translator)
 
@@ -70,7 +72,9 @@ class WorkspaceAssembly(Assembly):
             with located(f"process {process!r}"):
                 if position in self.live:
                     sources[position] = self.templates.nominal(name, process)
-        is_plain = (s is None or (isinstance(s, Histogram) and not s.observables) for s in sources.values())
+        is_plain = (
+            s is None or (isinstance(s, Histogram) and not s.observables) for s in sources.values()
+        )
         if name not in self._stored and all(is_plain):
             return super().channel(name)
         if name in self.card.bin_statistics:
@@ -109,8 +113,14 @@ class WorkspaceAssembly(Assembly):
             fixed = not is_listed or name in self.card.frozen or self.translator.is_constant(name)
             definitions[name] = choice(definitions[name].start, penalties, fixed)
             if fixed and name not in self.card.frozen:
-                reason = "it is constant in its workspace" if is_listed else "no 'discrete' line names it"
-                self.card.warnings.append(f"As in Combine, the index {name!r} is held, since {reason}.")
+                reason = (
+                    "it is constant in its workspace"
+                    if is_listed
+                    else "no 'discrete' line names it"
+                )
+                self.card.warnings.append(
+                    f"As in Combine, the index {name!r} is held, since {reason}."
+                )
         return super().with_choices(definitions)
 
 
@@ -122,10 +132,14 @@ def pdf_sample(
     if not isinstance(node, graph.DENSITIES):
         raise InputError(f"The {pdf} is a function, where a pdf or a histogram is needed.")
     if isinstance(node, graph.Extended):
-        raise InputError(f"As in Combine, the {pdf} cannot be extended. Its yield is {pdf.name}_norm.")
+        raise InputError(
+            f"As in Combine, the {pdf} cannot be extended. Its yield is {pdf.name}_norm."
+        )
     if isinstance(node, graph.Mixture) and len(node.coefficients) == len(node.pdfs):
         if abs((total := sum(map(translator.value, node.coefficients))) - 1) > 1e-4:
-            raise InputError(f"As in Combine, the coefficients of the {pdf} must add up to 1, not {total:g}.")
+            raise InputError(
+                f"As in Combine, the coefficients of the {pdf} must add up to 1, not {total:g}."
+            )
     rates, morphs = morphs_of(column, effects, templates)
     sample = counted_sample(column, replace(effects, rates=[*effects.rates, *rates], shapes=[]))
     if not morphs:
@@ -142,17 +156,27 @@ def pdf_sample(
         with located(row.line):
             down, up = (templates.variation(*column[:2], name + side) for side in ("Down", "Up"))
             if strength != 1 or not len(down.values) == len(up.values) == len(starts):
-                raise InputError("A RooParametricHist needs the entry 1, and templates with its bins.")
+                raise InputError(
+                    "A RooParametricHist needs the entry 1, and templates with its bins."
+                )
             ratios = [integral(side) / starts.sum() for side in (down, up)]
-            sample = replace(sample, rates=(*sample.rates, *variation_rates(row.name, ratios, strength)))
+            sample = replace(
+                sample, rates=(*sample.rates, *variation_rates(row.name, ratios, strength))
+            )
         theta = quoted(row.name)
-        for own, low, high in zip(bins, (down.values - starts).tolist(), (up.values - starts).tolist(), strict=True):
+        for own, low, high in zip(
+            bins, (down.values - starts).tolist(), (up.values - starts).tolist(), strict=True
+        ):
             shift = "+".join(translator.formulas.shift(theta, low, high, "combine", smooth)) or "0"
-            own.append(graph.formula("1 + shift/bin", shift=graph.Operand(f"({shift})"), bin=own[0]))
+            own.append(
+                graph.formula("1 + shift/bin", shift=graph.Operand(f"({shift})"), bin=own[0])
+            )
     return sample, node._replace(steps=node.steps._replace(values=[*map(graph.Product, bins)]))
 
 
-def workspace_channel(shapes: Shapes, name: str, processes: Sequence[Process], data: Data | None) -> Channel | OtherChannel:
+def workspace_channel(
+    shapes: Shapes, name: str, processes: Sequence[Process], data: Data | None
+) -> Channel | OtherChannel:
     """Of templates if all its shapes are histograms with the same bins."""
     translator = shapes.translator
     bins = [_bins_of(shapes, process.shape) for process in processes]
@@ -164,25 +188,37 @@ def workspace_channel(shapes: Shapes, name: str, processes: Sequence[Process], d
             with located(f"process {process.sample.name!r}"):
                 samples.append(_template(grid, process))
         if data is None:
-            variables = {n: graph.Variable(e[0], e[0], e[-1], bins=e) for n, e in zip(*first, strict=True)}
+            variables = {
+                n: graph.Variable(e[0], e[0], e[-1], bins=e) for n, e in zip(*first, strict=True)
+            }
             data = Data(variables, None, np.zeros(len(grid.volumes)))
         return template_channel(name, grid, samples, data)
     if data is None:
-        raise InputError("Parametric shapes need an 'observation' line and data_obs, which name the observables.")
+        raise InputError(
+            "Parametric shapes need an 'observation' line and data_obs, which name the observables."
+        )
     parts, variables = [], set[str]()
     for process in processes:
         with located(f"process {process.sample.name!r}"):
             parts.append(_shape(shapes, name, process, frozenset(data.variables)))
-        variables.update(translator.uses(process.shape).observables if not isinstance(process.shape, Histogram) else process.shape.observables)
+        variables.update(
+            translator.uses(process.shape).observables
+            if not isinstance(process.shape, Histogram)
+            else process.shape.observables
+        )
     if shapes.constraints:
-        raise InputError("A factor of one of its products depends on no observable. Constrain with 'param'.")
+        raise InputError(
+            "A factor of one of its products depends on no observable. Constrain with 'param'."
+        )
     if lacking := variables - data.variables.keys():
         raise InputError(f"Its shapes depend on {min(lacking)!r}, which its data lack.")
     ranges = {own: translator.variables[own] for own in variables}
     return parametric_channel(name, parts, ranges, data, translator.warnings)
 
 
-def _bins_of(shapes: Shapes, shape: Histogram | Ref) -> tuple[list[str], Sequence[np.ndarray]] | None:
+def _bins_of(
+    shapes: Shapes, shape: Histogram | Ref
+) -> tuple[list[str], Sequence[np.ndarray]] | None:
     if isinstance(shape, Histogram):
         return list(as_data(shape).variables), [v.edges for v in as_data(shape).variables.values()]  # type: ignore[union-attr]
     steps = bins_of(shapes.translator.node(shape))
@@ -194,14 +230,21 @@ def _template(grid: Grid, process: Process) -> Sample:
     sample, shape, norms = process
     if isinstance(shape, Histogram):
         sample, number = with_scalars(grid.translator, sample, norms)
-        return sample if number == 1 else replace(sample, formulas=(*sample.formulas, numeral(number)))
+        return (
+            sample if number == 1 else replace(sample, formulas=(*sample.formulas, numeral(number)))
+        )
     own = grid.histogram_sample(sample.name, shape, norms, sample.nominal[0])
     return replace(
-        own, factors=(*sample.factors, *own.factors), formulas=(*sample.formulas, *own.formulas), rates=(*sample.rates, *own.rates)
+        own,
+        factors=(*sample.factors, *own.factors),
+        formulas=(*sample.formulas, *own.formulas),
+        rates=(*sample.rates, *own.rates),
     )
 
 
-def _shape(shapes: Shapes, channel: str, process: Process, observables: frozenset[str]) -> tuple[Shape, bool]:
+def _shape(
+    shapes: Shapes, channel: str, process: Process, observables: frozenset[str]
+) -> tuple[Shape, bool]:
     translator, (sample, source, norms) = shapes.translator, process
     formulas, stem = translator.formulas, f"bin{channel}_proc_{sample.name}"
     if isinstance(source, Histogram):

@@ -21,7 +21,12 @@ class CardTranslator(Translator):
     """`channel` is the one whose pdfs are being read. `norms` has each column's, by position."""
 
     def __init__(
-        self, card: Card, parameters: CardParameters, templates: CardTemplates, observables: Iterable[str], live: Iterable[int]
+        self,
+        card: Card,
+        parameters: CardParameters,
+        templates: CardTemplates,
+        observables: Iterable[str],
+        live: Iterable[int],
     ) -> None:
         super().__init__(observables)
         self._card, self._card_parameters, self._mass = card, parameters, templates.mass
@@ -72,9 +77,15 @@ class CardTranslator(Translator):
         name, own = self._card.new_name(named.name), self._card_parameters
         if name == "MH" and not own.leads(name) and not own.uses_mass:
             if self._mass is None:
-                raise InputError("The workspace's shapes depend on MH, so it needs a mass (--mass).")
+                raise InputError(
+                    "The workspace's shapes depend on MH, so it needs a mass (--mass)."
+                )
             return Named(name, named.kind, lambda: self._mass)
-        if own.leads(name) or name == "MH" or (not self._is_early and name not in self._first and own.defines(name)):
+        if (
+            own.leads(name)
+            or name == "MH"
+            or (not self._is_early and name not in self._first and own.defines(name))
+        ):
             return Named(name, named.kind, lambda: Operand(own.operand(name)))
         is_leaf = named.kind in ("RooRealVar", "RooCategory", "RooConstVar")
         if name in self._first and self.channel and not is_leaf:
@@ -99,7 +110,9 @@ class CardTranslator(Translator):
         return []
 
 
-def _differ(one: Named, other: Named, settled: frozenset[str], compared: set[tuple[Named, Named]]) -> bool:
+def _differ(
+    one: Named, other: Named, settled: frozenset[str], compared: set[tuple[Named, Named]]
+) -> bool:
     """The start value of a floating variable makes no difference."""
     waiting: list[tuple[Any, Any]] = [(one, other)]
     while waiting:
@@ -107,7 +120,9 @@ def _differ(one: Named, other: Named, settled: frozenset[str], compared: set[tup
             case Named() as a, Named() as b:
                 if a is not b and a.name not in settled and (a, b) not in compared:
                     compared.add((a, b))
-                    waiting += [(a.kind, b.kind), (a.node, b.node)][::-1] if a.kind == b.kind else [(0, 1)]
+                    waiting += (
+                        [(a.kind, b.kind), (a.node, b.node)][::-1] if a.kind == b.kind else [(0, 1)]
+                    )
             case (Variable() | Category()) as a, (Variable() | Category()) as b:
                 if a.constant != b.constant or (a.constant and a.value != b.value):
                     return True
@@ -115,6 +130,10 @@ def _differ(one: Named, other: Named, settled: frozenset[str], compared: set[tup
                 waiting += zip(a, b, strict=True)
             case dict() as a, dict() as b if a.keys() == b.keys():
                 waiting += ((a[key], b[key]) for key in a)
-            case a, b if type(a) is not type(b) or isinstance(a, tuple | list | dict) or not np.array_equal(a, b):
+            case a, b if (
+                type(a) is not type(b)
+                or isinstance(a, tuple | list | dict)
+                or not np.array_equal(a, b)
+            ):
                 return True
     return False

@@ -43,7 +43,11 @@ class _Channel:
         self.xs, self.edges = self.document.ref([*axes]), [axis.edges for axis in axes.values()]
         self.per_volume = self.steps(1 / graph.volumes(self.edges))
         self.constraints: list[Ref] = []
-        pooled = [s["data"] for s in m.raw["samples"] if any(own["type"] == "staterror" for own in s.get("modifiers", ()))]
+        pooled = [
+            s["data"]
+            for s in m.raw["samples"]
+            if any(own["type"] == "staterror" for own in s.get("modifiers", ()))
+        ]
         totals = sum(self.bins(data["contents"]) for data in pooled)
         errors = np.sqrt(sum(self.bins(data["errors"]) ** 2 for data in pooled if "errors" in data))
         self.statistical = np.where(totals > 0, errors / np.where(totals > 0, totals, 1), 0.0)
@@ -63,29 +67,49 @@ class _Channel:
             kind = modifier["type"]
             with located(f"{kind} {modifier.get('name', modifier.get('parameter', ''))!r}"):
                 if kind == "histosys":
-                    sides = (self.steps(self.bins(modifier["data"][side]["contents"])) for side in ("lo", "hi"))
+                    sides = (
+                        self.steps(self.bins(modifier["data"][side]["contents"]))
+                        for side in ("lo", "hi")
+                    )
                     morphs.append((self.alpha(modifier), *sides, _code(modifier)))
                 else:
                     factors.append(self.factor(kind, modifier))
-        template = graph.Morph(nominal, *map(list, zip(*morphs, strict=True)), True) if morphs else nominal  # type: ignore[call-arg, arg-type]
+        template = (
+            graph.Morph(nominal, *map(list, zip(*morphs, strict=True)), True) if morphs else nominal
+        )  # type: ignore[call-arg, arg-type]
         return graph.Product([template, self.per_volume, *factors])
 
     def factor(self, kind: str, modifier: Mapping[str, Any]) -> Ref:
         if kind == "normfactor":
-            theta = self.document.variable(modifier.get("parameter") or modifier["name"], Variable(1.0, -3.0, 5.0))
+            theta = self.document.variable(
+                modifier.get("parameter") or modifier["name"], Variable(1.0, -3.0, 5.0)
+            )
             self.constrain(theta, modifier, None, 1.0, 1.0)
             return theta
         if kind in ("normsys", "overallsys"):
-            low, high, code = float(modifier["data"]["lo"]), float(modifier["data"]["hi"]), _code(modifier)
+            low, high, code = (
+                float(modifier["data"]["lo"]),
+                float(modifier["data"]["hi"]),
+                _code(modifier),
+            )
             if modifier.get("interpolation") == "poly6":  # the standard's is straight beyond ±1
                 return graph.Morph(1.0, [self.alpha(modifier)], [low], [high], [code], True)
-            members = {"_paramList": [self.alpha(modifier)], "_nominal": 1.0, "_low": [low], "_high": [high]}
-            return CLASSES["RooStats::HistFactory::FlexibleInterpVar"](members | {"_interpCode": [code]})
+            members = {
+                "_paramList": [self.alpha(modifier)],
+                "_nominal": 1.0,
+                "_low": [low],
+                "_high": [high],
+            }
+            return CLASSES["RooStats::HistFactory::FlexibleInterpVar"](
+                members | {"_interpCode": [code]}
+            )
         if kind in _PER_BIN:
             return self.gammas(kind, modifier)
         if kind == "custom":
             return self.document.ref(modifier["name"])
-        raise unknown("type of modifier", kind, ("normfactor", "normsys", "histosys", *_PER_BIN, "custom"))
+        raise unknown(
+            "type of modifier", kind, ("normfactor", "normsys", "histosys", *_PER_BIN, "custom")
+        )
 
     def alpha(self, modifier: Mapping[str, Any]) -> Named:
         name = modifier.get("parameter") or f"alpha_{modifier['name']}"
@@ -96,7 +120,11 @@ class _Channel:
 
     def gammas(self, kind: str, modifier: Mapping[str, Any]) -> graph.Steps:
         size = len(self.per_volume.values)
-        stem = f"stat_{self.name}" if kind == "staterror" else modifier.get("name", modifier.get("parameter"))
+        stem = (
+            f"stat_{self.name}"
+            if kind == "staterror"
+            else modifier.get("name", modifier.get("parameter"))
+        )
         names = modifier.get("parameters") or [f"gamma_{stem}_bin_{b}" for b in range(size)]
         if len(names) != size:
             raise InputError(f"It has {len(names)} parameters for {size} bins.")
@@ -105,12 +133,19 @@ class _Channel:
         elif kind == "staterror":
             widths, family = self.statistical, "Poisson"
         else:
-            widths, family = self.bins(modifier.get("data", {}).get("vals", np.ones(size))), "Poisson"
+            widths, family = (
+                self.bins(modifier.get("data", {}).get("vals", np.ones(size))),
+                "Poisson",
+            )
         found = []
         for b, (name, width) in enumerate(zip(names, widths.tolist(), strict=True)):
             upper = 1 + 5 * width if family else 1000.0
             theta = self.document.variable(name, Variable(1.0, 0.0, upper, not width > 0))
-            own = modifier | {"constraint": modifier["constraints"][b]} if isinstance(modifier.get("constraints"), list) else modifier  # type: ignore[operator]
+            own = (
+                modifier | {"constraint": modifier["constraints"][b]}
+                if isinstance(modifier.get("constraints"), list)
+                else modifier
+            )  # type: ignore[operator]
             if width > 0 or own is not modifier:
                 self.constrain(theta, own, family, 1.0, width)
             elif isinstance(theta.node, Variable):  # a bin without an error has no freedom
@@ -118,7 +153,14 @@ class _Channel:
             found.append(theta)
         return self.steps(found)
 
-    def constrain(self, theta: Named, modifier: Mapping[str, Any], usual: str | None, centre: float, width: float) -> None:
+    def constrain(
+        self,
+        theta: Named,
+        modifier: Mapping[str, Any],
+        usual: str | None,
+        centre: float,
+        width: float,
+    ) -> None:
         """By a distribution that the modifier names, or by one of a family."""
         keys = ("constraint_name", "constraint", "constraint_type", "constraints")
         if (given := next((modifier[key] for key in keys if key in modifier), usual)) is None:
@@ -135,7 +177,9 @@ class _Channel:
             return
         else:
             raise InputError(f"A {given} constraint is not supported here. Name a distribution.")
-        self.constraints.append(self.document.implied.setdefault(theta.name, _named(f"{theta.name}Constraint", node)))
+        self.constraints.append(
+            self.document.implied.setdefault(theta.name, _named(f"{theta.name}Constraint", node))
+        )
 
 
 def _code(modifier: Mapping[str, Any]) -> int:

@@ -27,7 +27,9 @@ class Fields:
     `members` gives the keys, or the values, of the members of the RooFit class that it stands for.
     """
 
-    def __init__(self, document: "Document", raw: Mapping[str, Any], members: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, document: "Document", raw: Mapping[str, Any], members: Mapping[str, Any] | None = None
+    ) -> None:
         self.document, self.raw, self._members = document, raw, members or {}
 
     def __getitem__(self, member: str) -> Any:
@@ -69,7 +71,9 @@ def bound_of(fields: Mapping[str, Any], key: str) -> float:
 
 def binned(variables: Mapping[str, Variable], contents: Any) -> Data:
     data = Data(variables, None, np.array(contents, dtype=float).ravel())
-    if (size := math.prod(len(data.edges(name)) - 1 for name in data.variables)) != len(data.counts):
+    if (size := math.prod(len(data.edges(name)) - 1 for name in data.variables)) != len(
+        data.counts
+    ):
         raise InputError(f"It has {len(data.counts)} contents for {size} bins.")
     return data
 
@@ -78,7 +82,9 @@ def _expression(m: Fields) -> graph.Formula:
     """Unlike C++, HS3 has no division of whole numbers."""
     text = str(m.raw["expression"]).replace("===", "==").replace("!==", "!=")
     text, remarks = translate(text, m.document.names | _SPELLED.keys(), whole_numbers=False)
-    arguments = {n: m.document.ref(n) if n in m.document.names else _SPELLED[n] for n in names_in(text)}
+    arguments = {
+        n: m.document.ref(n) if n in m.document.names else _SPELLED[n] for n in names_in(text)
+    }
     return graph.Formula(text, arguments, remarks)
 
 
@@ -107,26 +113,42 @@ def _codes(m: Fields, default: int) -> list[int]:
 def _mixture(m: Fields) -> Any:
     pdfs, coefficients = m["summands"], m.get("coefficients", [])
     if penalised := m.document.choices.get(m.raw["name"]):
-        return graph.Choice(m.document.ref(penalised["index"]), pdfs, [*map(float, penalised["penalties"])])
-    return graph.Mixture(pdfs, coefficients, bool(m.raw.get("extended", len(coefficients) in (0, len(pdfs)))))
+        return graph.Choice(
+            m.document.ref(penalised["index"]), pdfs, [*map(float, penalised["penalties"])]
+        )
+    return graph.Mixture(
+        pdfs, coefficients, bool(m.raw.get("extended", len(coefficients) in (0, len(pdfs))))
+    )
 
 
 def _crystal_ball(m: Fields) -> Any:
     """With only `alpha`, ROOT means one tail."""
     both = "alpha_R" in m.raw or "n_R" in m.raw or "doublesided" in m.raw["type"]
-    keys = {f"{key}{side}_": f"{key}_{side}|{key}" for key in ("sigma", "alpha", "n") for side in "LR"}
+    keys = {
+        f"{key}{side}_": f"{key}_{side}|{key}" for key in ("sigma", "alpha", "n") for side in "LR"
+    }
     return _as("RooCrystalBall", x_="m", x0_="m0", **keys | ({} if both else {"alphaR_": None}))(m)
 
 
 def _histogram(m: Fields) -> graph.Steps:
     data = binned(axes_of(m.raw["data"]["axes"]), m.raw["data"]["contents"])
-    return graph.Steps(m.document.ref([*data.variables]), [*map(data.edges, data.variables)], data.counts)
+    return graph.Steps(
+        m.document.ref([*data.variables]), [*map(data.edges, data.variables)], data.counts
+    )
 
 
 def _step(m: Fields) -> graph.Steps:
     """As in ROOT, the first axis runs fastest."""
-    variables = axes_of(m.raw["axes"]) if "axes" in m.raw else {n: m.document.ref(n).node for n in m.raw["variables"]}
-    members = {"_dataSet": Data(variables, None, None), "_dataVars": m.document.ref([*variables]), "_paramSet": "parameters"}
+    variables = (
+        axes_of(m.raw["axes"])
+        if "axes" in m.raw
+        else {n: m.document.ref(n).node for n in m.raw["variables"]}
+    )
+    members = {
+        "_dataSet": Data(variables, None, None),
+        "_dataVars": m.document.ref([*variables]),
+        "_paramSet": "parameters",
+    }
     return _as("ParamHistFunc", **members)(m)
 
 
@@ -143,7 +165,12 @@ def _covariance(m: Fields) -> Any:
 
 
 def _spline(m: Fields) -> graph.Spline:
-    members = {"xvar_": "x", "x_": _numbers("x0"), "y_": _numbers("y0"), "type_": lambda _: "CSPLINE"}
+    members = {
+        "xvar_": "x",
+        "x_": _numbers("x0"),
+        "y_": _numbers("y0"),
+        "type_": lambda _: "CSPLINE",
+    }
     spline: graph.Spline = _as("RooSpline1D", **members)(m)
     if m.raw.get("interpolation", "poly3") != "poly3" or m.raw.get("logx") or m.raw.get("logy"):
         raise InputError("Only a plain cubic spline is supported.")
@@ -158,7 +185,9 @@ _WEIGHTED = {"_funcList": "samples", "_coefList": "coefficients"}
 _GAUSSIAN = _as("RooGaussian", mean="mean|mu")
 _ARGUS = _as("RooArgusBG", m="mass", m0="resonance", c="slope", p="power")
 _RESOLUTION = _as("RooGaussModel", msf=1.0, ssf=1.0)
-_EXTENDED = _as("RooExtendPdf", _pdf="dist|distribution|pdf", _n="rate|norm", _rangeName=_flag("range", ""))
+_EXTENDED = _as(
+    "RooExtendPdf", _pdf="dist|distribution|pdf", _n="rate|norm", _rangeName=_flag("range", "")
+)
 
 TYPES: dict[str, Callable[[Fields], Any]] = {
     "sum": lambda m: graph.Sum(m["summands"]),

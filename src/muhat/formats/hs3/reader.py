@@ -34,11 +34,16 @@ def _well_formed() -> Iterator[None]:
     except KeyError as error:
         raise InputError(f"It needs the key {error.args[0]!r:.60}.") from None
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError, RecursionError):
-        raise InputError("A value in it is of the wrong kind, or a list of the wrong length.") from None
+        raise InputError(
+            "A value in it is of the wrong kind, or a list of the wrong length."
+        ) from None
 
 
 def describe_hs3(
-    document: Entry, measurement: str | None = None, distribution: str | None = None, data: str | None = None
+    document: Entry,
+    measurement: str | None = None,
+    distribution: str | None = None,
+    data: str | None = None,
 ) -> Description:
     """`measurement` names an analysis or a likelihood. Without those, `distribution` and `data`
     say what to fit, if that is in doubt.
@@ -62,9 +67,14 @@ class Document:
     def __init__(self, document: Entry) -> None:
         self.objects = _by_name(document, "distributions", "functions")
         sections = ("data", "likelihoods", "analyses", "domains", "parameter_points")
-        self._data, self._likelihoods, self._analyses, self._domains, self._points = (_by_name(document, s) for s in sections)
+        self._data, self._likelihoods, self._analyses, self._domains, self._points = (
+            _by_name(document, s) for s in sections
+        )
         misc = document.get("misc") or {}
-        self._root, self.choices = misc.get("ROOT_internal", {}), misc.get("muhat", {}).get("choices", {})
+        self._root, self.choices = (
+            misc.get("ROOT_internal", {}),
+            misc.get("muhat", {}).get("choices", {}),
+        )
         self._distributions = [entry["name"] for entry in document.get("distributions", ())]
         self._variables: dict[str, dict[str, Any]] = {}
         self._named: dict[str, Named] = {}
@@ -74,7 +84,9 @@ class Document:
     def _learn(self, entries: Sequence[Entry], keys: Sequence[str]) -> None:
         """What comes later counts."""
         for entry in entries:
-            self._variables.setdefault(entry["name"], {}).update((key, entry[key]) for key in keys if key in entry)
+            self._variables.setdefault(entry["name"], {}).update(
+                (key, entry[key]) for key in keys if key in entry
+            )
             self.names.add(entry["name"])
 
     def _learn_range(self, axis: Entry) -> None:
@@ -86,7 +98,12 @@ class Document:
         """Other domains and points than the default ones and the analysis's are named ranges and
         snapshots. They count only for a variable that those lack.
         """
-        own = analysis.get("domains") or analysis.get("domain") or analysis.get("parameter_domain") or []
+        own = (
+            analysis.get("domains")
+            or analysis.get("domain")
+            or analysis.get("parameter_domain")
+            or []
+        )
         for name in (*self._domains, "default_domain", *([own] if isinstance(own, str) else own)):
             if name != "default_domain":
                 require_choice("domain", name, self._domains)
@@ -97,7 +114,9 @@ class Document:
         for name in (*reversed(self._points), "default_values", start):
             for entry in self._points.get(name or "", {}).get("parameters") or ():
                 self._learn([{"const": False} | dict(entry)], ("value", "const"))
-                self._variables[entry["name"]] = {k: entry[k] for k in ("min", "max") if k in entry} | self._variables[entry["name"]]
+                self._variables[entry["name"]] = {
+                    k: entry[k] for k in ("min", "max") if k in entry
+                } | self._variables[entry["name"]]
         for name, attributes in self._root.get("attributes", {}).items():
             if "Constant" in attributes.get("tags", ()) and name in self._variables:
                 self._variables[name].setdefault("const", True)
@@ -105,11 +124,17 @@ class Document:
     def axes(self, axes: Sequence[Entry], size: int = 0) -> dict[str, Variable]:
         """Those of a histogram, which also declare their variables. A bare one has `size` bins."""
         for axis in axes:
-            if size and not self._variables.get(axis["name"], axis).keys() & _RANGE and len(axes) == 1:
+            if (
+                size
+                and not self._variables.get(axis["name"], axis).keys() & _RANGE
+                and len(axes) == 1
+            ):
                 axis = {"name": axis["name"], "min": 0, "max": size, "nbins": size}
             if axis.keys() & _RANGE or axis["name"] not in self._variables:
                 self._learn_range(axis)
-        return axes_of([self._variables.get(axis["name"], {}) | {"name": axis["name"]} for axis in axes])
+        return axes_of(
+            [self._variables.get(axis["name"], {}) | {"name": axis["name"]} for axis in axes]
+        )
 
     def variable(self, name: str, default: Variable) -> Named:
         """A parameter that a modifier declares, unless the document does."""
@@ -136,7 +161,9 @@ class Document:
         with _well_formed():
             if name in self.objects:
                 if (entry := TYPES.get(kind.lower())) is None:
-                    raise InputError("This type is not supported. A generic_dist or generic_function may do.")
+                    raise InputError(
+                        "This type is not supported. A generic_dist or generic_function may do."
+                    )
                 return entry(Fields(self, self.objects[name]))
             if name not in self._variables:
                 raise InputError("No function, domain or parameter point defines it.")
@@ -144,22 +171,34 @@ class Document:
             (variable,) = axes_of([fields | {"name": name}]).values()
             low, high = bound_of(fields, "min"), bound_of(fields, "max")
             middle = (low + high) / 2 if math.isfinite(high - low) else min(max(1.0, low), high)
-            return variable._replace(value=float(fields.get("value", middle)), constant=bool(fields.get("const")))
+            return variable._replace(
+                value=float(fields.get("value", middle)), constant=bool(fields.get("const"))
+            )
 
-    def likelihood(self, measurement: str | None, distribution: str | None, data: str | None) -> Likelihood:
+    def likelihood(
+        self, measurement: str | None, distribution: str | None, data: str | None
+    ) -> Likelihood:
         analyses = {name: {"likelihood": name} for name in self._likelihoods}
-        analysis = self._analysis(self._analyses or analyses, measurement, data) if not distribution else {}
+        analysis = (
+            self._analysis(self._analyses or analyses, measurement, data)
+            if not distribution
+            else {}
+        )
         self._learn_variables(analysis)
         if analysis:
             require_choice("likelihood", analysis["likelihood"], self._likelihoods)
             own = self._likelihoods[analysis["likelihood"]]
             if len(own["distributions"]) != len(own["data"]):
-                raise InputError(f"The likelihood {own['name']!r} needs data for each distribution.")
+                raise InputError(
+                    f"The likelihood {own['name']!r} needs data for each distribution."
+                )
             pairs = list(zip(own["distributions"], own["data"], strict=True))
         else:
             own, pairs = {}, self._pairs(distribution, data)
         terms, auxiliary = [], {}
-        constraints = self.ref([*own.get("aux_distributions", ()), *analysis.get("aux_likelihood_terms", ())])
+        constraints = self.ref(
+            [*own.get("aux_distributions", ()), *analysis.get("aux_likelihood_terms", ())]
+        )
         for name, observed in pairs:
             require_choice("distribution", name, self._distributions)
             with located(f"data {observed!r:.60}"), _well_formed():
@@ -174,10 +213,18 @@ class Document:
                 _ = self.ref(name).node
         pois = analysis.get("parameters_of_interest") or analysis.get("parameter_of_interest") or []
         for domain in self._domains.values():
-            if domain["name"].endswith("_global_observables") and domain["name"] in analysis.get("domains", ()):
-                auxiliary = {axis["name"]: self._start(axis["name"]) for axis in domain.get("axes") or ()} | auxiliary
+            if domain["name"].endswith("_global_observables") and domain["name"] in analysis.get(
+                "domains", ()
+            ):
+                auxiliary = {
+                    axis["name"]: self._start(axis["name"]) for axis in domain.get("axes") or ()
+                } | auxiliary
         pois = [pois] if isinstance(pois, str) else pois
-        warnings = [f"The parameter of interest {name!r} is not defined." for name in pois if name not in self.names]
+        warnings = [
+            f"The parameter of interest {name!r} is not defined."
+            for name in pois
+            if name not in self.names
+        ]
         strengths = [self.ref(name) for name in pois if name in self.names]
         return Likelihood(terms, strengths, constraints, auxiliary, warnings=warnings)
 
@@ -190,54 +237,98 @@ class Document:
         names = list(analyses)
         if data is not None:
             sets = {own: self._likelihoods[analyses[own]["likelihood"]]["data"] for own in names}
-            names = [own for own in names if any(d == data or str(d).startswith(f"{data}_") for d in sets[own])]
+            names = [
+                own
+                for own in names
+                if any(d == data or str(d).startswith(f"{data}_") for d in sets[own])
+            ]
             if not names:
                 raise unknown("analysis of the data", data, self._data)
         main = [own for own in names if not any(word in own.lower() for word in _SIDE_ANALYSES)]
-        return analyses[chosen("analysis", name, names if name else main or names, (), "measurement")]
+        return analyses[
+            chosen("analysis", name, names if name else main or names, (), "measurement")
+        ]
 
     def _pairs(self, distribution: str | None, data: str | None) -> list[tuple[str, str]]:
         """ROOT stores a simultaneous pdf and its data by category."""
-        combined, datasets = self._root.get("combined_distributions", {}), self._root.get("combined_datasets", {})
+        combined, datasets = (
+            self._root.get("combined_distributions", {}),
+            self._root.get("combined_datasets", {}),
+        )
         if combined and (distribution is None or distribution in combined):
-            distribution = chosen("distribution", distribution, combined, ("model_s",), "distribution")
+            distribution = chosen(
+                "distribution", distribution, combined, ("model_s",), "distribution"
+            )
             data = chosen("data set", data, datasets, ("obsData", "data_obs"), "data")
-            parts = zip(combined[distribution]["distributions"], combined[distribution]["labels"], strict=True)
+            parts = zip(
+                combined[distribution]["distributions"],
+                combined[distribution]["labels"],
+                strict=True,
+            )
             return [(name, f"{data}_{label}") for name, label in parts]
         used = {word for entry in self.objects.values() for key, value in entry.items() if key != "name"
                 for word in (value if isinstance(value, list) else [value]) if isinstance(word, str)}  # fmt: skip
-        names = self._distributions if distribution else [n for n in self._distributions if n not in used]
-        return [(chosen("distribution", distribution, names, ("model_s",), "distribution"), chosen("data set", data, self._data, (), "data"))]
+        names = (
+            self._distributions
+            if distribution
+            else [n for n in self._distributions if n not in used]
+        )
+        return [
+            (
+                chosen("distribution", distribution, names, ("model_s",), "distribution"),
+                chosen("data set", data, self._data, (), "data"),
+            )
+        ]
 
     def _label(self, name: str) -> str:
         for combined in self._root.get("combined_distributions", {}).values():
             if name in combined["distributions"]:
                 return str(combined["labels"][combined["distributions"].index(name)])
-        return name.removeprefix("model_") if self.objects[name].get("type") == "histfactory_dist" else name
+        return (
+            name.removeprefix("model_")
+            if self.objects[name].get("type") == "histfactory_dist"
+            else name
+        )
 
     def _dataset(self, observed: Any, distribution: Entry) -> Data:
         """A bare number is an observation of the distribution's x."""
         if isinstance(observed, str):
             require_choice("data set", observed, self._data)
-        fields = self._data[observed] if isinstance(observed, str) else {"type": "point", "value": observed}
+        fields = (
+            self._data[observed]
+            if isinstance(observed, str)
+            else {"type": "point", "value": observed}
+        )
         require_choice("type of data", fields["type"], ("point", "unbinned", "binned"))
         axes = fields.get("axes") or distribution.get("axes") or [{"name": distribution["x"]}]
         # The data's ranges are those over which densities are normalised.
         variables = self.axes(axes, len(fields.get("contents", ())))
         if fields["type"] == "binned":
             return binned(variables, fields["contents"])
-        entries = np.array([fields["value"]] if fields["type"] == "point" else fields["entries"], dtype=float)
+        entries = np.array(
+            [fields["value"]] if fields["type"] == "point" else fields["entries"], dtype=float
+        )
         weights = np.array(fields["weights"], dtype=float) if "weights" in fields else None
         columns = entries.reshape(len(entries), len(variables)).T
-        if not np.isfinite(columns).all() or (weights is not None and weights.shape != (len(entries),)):
+        if not np.isfinite(columns).all() or (
+            weights is not None and weights.shape != (len(entries),)
+        ):
             raise InputError("It needs finite entries, and a weight for each if it has any.")
         return Data(variables, dict(zip(variables, columns, strict=True)), weights)
 
     def _is_constraint(self, name: str, data: Data) -> bool:
         """Whether it is one measurement of a plain parameter, with a known Gaussian error."""
         node = self.ref(name).node
-        if not (isinstance(node, graph.Curve) and node.kind == "gaussian" and data.counts.tolist() == [1]):
+        if not (
+            isinstance(node, graph.Curve)
+            and node.kind == "gaussian"
+            and data.counts.tolist() == [1]
+        ):
             return False
         translator = Translator(data.variables)
         is_plain = translator.parameter(node.arguments["mean"]) and translator.observable(node.x)
-        return bool(is_plain) and translator.uses(node.arguments["sigma"]).parameters < 2 and len(self._distributions) > 1
+        return (
+            bool(is_plain)
+            and translator.uses(node.arguments["sigma"]).parameters < 2
+            and len(self._distributions) > 1
+        )

@@ -30,14 +30,22 @@ def channels_of(
     """`conditional` are the observables that the density is not normalised over."""
     translator, factors = shapes.translator, shapes.main_factors(pdf)
     if not factors:
-        raise InputError(f"The pdf depends on none of the data's observables ({', '.join(data.variables)}).")
+        raise InputError(
+            f"The pdf depends on none of the data's observables ({', '.join(data.variables)})."
+        )
     counts = [ref for ref, _ in factors if isinstance(translator.node(ref), graph.Counting)]
-    rest = [factor for factor in factors if not isinstance(translator.node(factor[0]), graph.Counting)]
+    rest = [
+        factor for factor in factors if not isinstance(translator.node(factor[0]), graph.Counting)
+    ]
     found: list[Channel | OtherChannel] = []
     if counts:
         found.append(_counting(shapes, f"{name}_counts" if rest else name, counts, data))
     if rest:
-        pdf = rest[0][0] if len(rest) == 1 and not rest[0][1][1] else graph.Joint(*map(list, zip(*rest, strict=True)))
+        pdf = (
+            rest[0][0]
+            if len(rest) == 1 and not rest[0][1][1]
+            else graph.Joint(*map(list, zip(*rest, strict=True)))
+        )
         components = shapes.components(pdf)
         templates = components and not conditional and _templates(shapes, name, components, data)
         found.append(templates or _of_shapes(shapes, name, pdf, components, data, conditional))
@@ -51,14 +59,18 @@ def _counting(shapes: Shapes, name: str, pdfs: Sequence[Ref], data: Data) -> Cha
         raise InputError("Poisson distributions need a data set with exactly one entry.")
     for count, mean, rounded in map(translator.node, pdfs):
         if (column := translator.observable(count)) is None or translator.uses(mean).observables:
-            raise InputError("A Poisson distribution needs a plain observable, and none in its mean.")
+            raise InputError(
+                "A Poisson distribution needs a plain observable, and none in its mean."
+            )
         value = data.column(column)[0]
         observed.append(np.floor(value) if rounded else value)
         rows.append(node.terms if isinstance(node := translator.node(mean), graph.Sum) else [mean])
     if len({*map(len, rows)}) > 1:
         rows = [[graph.Sum(terms)] for terms in rows]
     samples = []
-    for label, terms in zip(sample_names(translator, rows[0], name), zip(*rows, strict=True), strict=True):
+    for label, terms in zip(
+        sample_names(translator, rows[0], name), zip(*rows, strict=True), strict=True
+    ):
         sample = Sample(label, np.ones(len(terms)))
         texts = [[*map(translator.text, translator.factors([term]))] for term in terms]
         # What all bins share acts on the whole sample.
@@ -67,11 +79,19 @@ def _counting(shapes: Shapes, name: str, pdfs: Sequence[Ref], data: Data) -> Cha
         sample, number = with_scalars(translator, sample, shared)
         common = {*map(translator.text, shared)}
         left = ["*".join(text for text in own if text not in common) or "1" for own in texts]
-        samples.append(replace(sample, nominal=sample.nominal * number, bin_formulas=() if {*left} == {"1"} else tuple(left)))
+        samples.append(
+            replace(
+                sample,
+                nominal=sample.nominal * number,
+                bin_formulas=() if {*left} == {"1"} else tuple(left),
+            )
+        )
     return Channel(name, np.array(observed, dtype=float), tuple(samples))
 
 
-def _templates(shapes: Shapes, name: str, components: list[Component], data: Data) -> Channel | None:
+def _templates(
+    shapes: Shapes, name: str, components: list[Component], data: Data
+) -> Channel | None:
     translator, samples = shapes.translator, []
     first = translator.node(components[0].pdf)
     if len(components) == 1 and components[0].events is True:
@@ -83,9 +103,15 @@ def _templates(shapes: Shapes, name: str, components: list[Component], data: Dat
             if not (grid := steps and Grid.of(translator, steps)):
                 return None
             channel = grid.with_errors(name, pooled, graph.Product(factors[:-1]))
-            return replace(template_channel(name, grid, channel.samples, data), pools=channel.pools, floor=channel.floor)
+            return replace(
+                template_channel(name, grid, channel.samples, data),
+                pools=channel.pools,
+                floor=channel.floor,
+            )
         steps = finest_steps(translator, first.function)
-        if not (grid := steps and Grid.of(translator, steps)) or translator.uses(function).observables != {*grid.names}:
+        if not (grid := steps and Grid.of(translator, steps)) or translator.uses(
+            function
+        ).observables != {*grid.names}:
             return None
         for label, term in zip(sample_names(translator, terms, name), terms, strict=True):
             with located(f"sample {label!r}"):
@@ -94,7 +120,9 @@ def _templates(shapes: Shapes, name: str, components: list[Component], data: Dat
         grid = (steps := bins_of(first)) and Grid.of(translator, steps)
         if not (grid and all(grid.holds(c.pdf) for c in components)):
             return None
-        for label, (_, events, pdf) in zip(distinct([c.name for c in components], name), components, strict=True):
+        for label, (_, events, pdf) in zip(
+            distinct([c.name for c in components], name), components, strict=True
+        ):
             with located(f"sample {label!r}"):
                 samples.append(grid.histogram_sample(label, pdf, [events]))
     return template_channel(name, grid, samples, data)
@@ -110,7 +138,12 @@ def template_channel(name: str, grid: Grid, samples: Sequence[Sample], data: Dat
 
 
 def _of_shapes(
-    shapes: Shapes, name: str, pdf: Ref, components: list[Component] | None, data: Data, conditional: frozenset[str]
+    shapes: Shapes,
+    name: str,
+    pdf: Ref,
+    components: list[Component] | None,
+    data: Data,
+    conditional: frozenset[str],
 ) -> ParametricChannel:
     translator = shapes.translator
     used = translator.uses(pdf).observables
@@ -122,7 +155,9 @@ def _of_shapes(
             parts += [(part, integrated) for part in shape.given["shapes"]]
         else:
             events = events if events is None or events is True else translator.argument(events)
-            parts.append((shape.changed(events=events, name=distinct([component.name], name)[0]), integrated))
+            parts.append(
+                (shape.changed(events=events, name=distinct([component.name], name)[0]), integrated)
+            )
     ranges = {name: translator.variables[name] for name in used}
     return parametric_channel(name, parts, ranges, data, translator.warnings)
 
@@ -143,10 +178,14 @@ def parametric_channel(
         if all(axis is not None for axis in edges):
             counts, outside = data.histogram(names, edges)  # type: ignore[arg-type]
             if outside:
-                warnings.append(f"In channel {name!r}, {outside:g} events lie outside the range, and are not used.")
+                warnings.append(
+                    f"In channel {name!r}, {outside:g} events lie outside the range, and are not used."
+                )
             observables = tuple(map(Observable, names, ((ends,) for ends in ranges), edges))
             centred = tuple(k for k, (_, integrated) in enumerate(parts) if not integrated)
-            return ParametricChannel(name, observables, shape, np.zeros((len(names), 0)), counts, centred=centred)
+            return ParametricChannel(
+                name, observables, shape, np.zeros((len(names), 0)), counts, centred=centred
+            )
     if any(integrated for _, integrated in parts):
         raise InputError("A shape that is integrated over bins needs data in those bins.")
     observables = tuple(Observable(own, (ends,)) for own, ends in zip(names, ranges, strict=True))
@@ -167,7 +206,10 @@ def _spanning(edges: np.ndarray, low: float, high: float) -> np.ndarray | None:
     the range cuts through a bin.
     """
     margin = 1e-4 * np.diff(edges).min()
-    cuts = [edges[0] + margin < end < edges[-1] - margin and np.abs(edges - end).min() > margin for end in (low, high)]
+    cuts = [
+        edges[0] + margin < end < edges[-1] - margin and np.abs(edges - end).min() > margin
+        for end in (low, high)
+    ]
     if any(cuts) or not np.isfinite(high - low):
         return None
     return np.concatenate([[low], edges[(edges > low + margin) & (edges < high - margin)], [high]])
@@ -176,4 +218,8 @@ def _spanning(edges: np.ndarray, low: float, high: float) -> np.ndarray | None:
 def _is_grid(column: np.ndarray) -> bool:
     """Weights at evenly spaced points are the counts of an Asimov data set, or of a histogram."""
     gaps = np.diff(np.unique(column))
-    return len(gaps) > 1 and bool(np.abs(gaps / gaps.min() - np.round(gaps / gaps.min())).max() < 1e-3) and gaps.min() * 10 * len(column) > np.ptp(column)
+    return (
+        len(gaps) > 1
+        and bool(np.abs(gaps / gaps.min() - np.round(gaps / gaps.min())).max() < 1e-3)
+        and gaps.min() * 10 * len(column) > np.ptp(column)
+    )

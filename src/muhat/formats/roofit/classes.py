@@ -158,15 +158,21 @@ def _johnson(m: Members) -> Any:
 
 def _lognormal(m: Members) -> Density:
     standard = m.get("_useStandardParametrization")
-    return density("exp(-pow((log(x) - m0)/k, 2)/2)/x" if standard else "exp(-pow(log(x/m0)/log(k), 2)/2)/x")(m)
+    return density(
+        "exp(-pow((log(x) - m0)/k, 2)/2)/x" if standard else "exp(-pow(log(x/m0)/log(k), 2)/2)/x"
+    )(m)
 
 
 def _decay(m: Members) -> Convolution:
     sides = ("positive", "both", "negative")[m["_type"]]
-    return Convolution(Curve("decay", m["_t"], {"lifetime": m["_tau"], "sides": sides}), m["_model"])
+    return Convolution(
+        Curve("decay", m["_t"], {"lifetime": m["_tau"], "sides": sides}), m["_model"]
+    )
 
 
-def fft_grid(x: Variable, bins: int | None = None, buffer: float = 0.1, centre: float | None = None) -> tuple[float, float, float]:
+def fft_grid(
+    x: Variable, bins: int | None = None, buffer: float = 0.1, centre: float | None = None
+) -> tuple[float, float, float]:
     """The ends of the grid on which RooFit convolves, and how far that shifts the result.
 
     It joins the ends after a buffer. It finds the resolution's zero by counting whole bins from the
@@ -177,12 +183,19 @@ def fft_grid(x: Variable, bins: int | None = None, buffer: float = 0.1, centre: 
     low, high, count = x.lower - extra * width, x.upper + extra * width, bins + 2 * extra
     centre, step = (x.lower + x.upper) / 2 if centre is None else centre, (high - low) / count
     zero = int(-(high if high < 0 else low) / step) + int(count * centre / (high - low))
-    return low, high, (centre + zero * step - low - step / 2 + (high - low) / 2) % (high - low) - (high - low) / 2
+    return (
+        low,
+        high,
+        (centre + zero * step - low - step / 2 + (high - low) / 2) % (high - low)
+        - (high - low) / 2,
+    )
 
 
 def _fft_convolution(m: Members) -> Convolution:
     if m.get("_xprime") or m["_bufStrat"] or m.get("_shift1"):
-        raise InputError("Only the plain convolution, with the buffer strategy Extend, is supported.")
+        raise InputError(
+            "Only the plain convolution, with the buffer strategy Extend, is supported."
+        )
     _range(m["_x"])
     low, high, shift = fft_grid(m["_x"].node, m.cache_bins("_x"), m["_bufFrac"], m.get("_shift2"))
     return Convolution(m["_pdf1"], m["_pdf2"], (low, high), shift)
@@ -250,7 +263,10 @@ def _interpolated(steps: Steps, order: int) -> Any:
     if order == 1 and len(values) > 1:
         return Spline(x, centres, values, True)
     places = np.concatenate([2 * edges[0] - centres[::-1], centres, 2 * edges[-1] - centres[::-1]])
-    heights, lows = np.concatenate([values[::-1], values, values[::-1]]), np.append(edges[0], centres)
+    heights, lows = (
+        np.concatenate([values[::-1], values, values[::-1]]),
+        np.append(edges[0], centres),
+    )
     rows = []
     for k, low in enumerate(lows):
         near = slice(first := len(values) + k - 1 - order // 2, first + order + 1)
@@ -300,7 +316,9 @@ def _parametric_histogram(m: Members) -> Histogram:
 def _parametric_histogram_2d(m: Members) -> Histogram:
     edges, parameters = [m["bins_x"], m["bins_y"]], m["pars"]
     order = np.arange(len(parameters)).reshape([len(e) - 1 for e in edges], order="F")
-    return Histogram(Steps([m["x"], m["y"]], edges, [parameters[k] for k in order.ravel().tolist()]))
+    return Histogram(
+        Steps([m["x"], m["y"]], edges, [parameters[k] for k in order.ravel().tolist()])
+    )
 
 
 def _step_function(m: Members) -> Histogram:
@@ -358,9 +376,18 @@ def _morphed_pdf(m: Members) -> Template:
     for morph in m["_morphs"]:
         total, difference = (morph[key]["values_"][: len(density)] for key in ("sum", "diff"))
         shifts = (total - difference) / 2, (total + difference) / 2
-        down, up = (nominal * np.exp(s) if logarithmic else nominal + s * np.diff(edges) for s in shifts)
+        down, up = (
+            nominal * np.exp(s) if logarithmic else nominal + s * np.diff(edges) for s in shifts
+        )
         shapes.append(HistoSys("", down, up, "combine", smooth=m["_smoothRegion"]))
-    sample = Sample("", nominal, shapes=tuple(shapes), logarithmic=logarithmic, floor=0.0 if logarithmic else 1e-9, renormalised=True)
+    sample = Sample(
+        "",
+        nominal,
+        shapes=tuple(shapes),
+        logarithmic=logarithmic,
+        floor=0.0 if logarithmic else 1e-9,
+        renormalised=True,
+    )
     return Template(m["_x"], edges, sample, m["_coefList"])
 
 
@@ -369,9 +396,20 @@ def _morphed_function(m: Members) -> Template:
         raise InputError("Only vertical morphing is supported.")
     size, logarithmic = m["cache_"]["size_"], m["vtype_"] == 1
     nominal, *sides = (np.asarray(template["values_"][:size]) for template in m["storage_"])
-    shapes = tuple(HistoSys("", *pair, "combine", smooth=m["vsmooth_par_"]) for pair in zip(sides[::2], sides[1::2], strict=True))
+    shapes = tuple(
+        HistoSys("", *pair, "combine", smooth=m["vsmooth_par_"])
+        for pair in zip(sides[::2], sides[1::2], strict=True)
+    )
     errors = np.asarray(m["binerrors_"]["values_"][:size])
-    sample = Sample("", nominal, shapes=shapes, errors=errors, logarithmic=logarithmic, floor=1e-9, renormalised=logarithmic)
+    sample = Sample(
+        "",
+        nominal,
+        shapes=shapes,
+        errors=errors,
+        logarithmic=logarithmic,
+        floor=1e-9,
+        renormalised=logarithmic,
+    )
     return Template(m["x_"], m["cache_"]["binEdges_"][: size + 1], sample, m["vmorphs_"])
 
 
@@ -381,7 +419,11 @@ def _error_propagator(m: Members) -> Templates:
     """
     parameters, everything = iter(m["binpars_"]), range(len(m["funcs_"]))
     errors = [
-        [(next(parameters), kind == 2, everything if kind == 1 else [k]) for k, kind in enumerate(kinds) if 0 < kind < 4]
+        [
+            (next(parameters), kind == 2, everything if kind == 1 else [k])
+            for k, kind in enumerate(kinds)
+            if 0 < kind < 4
+        ]
         for kinds in (own.tolist() for own in m["bintypes_"])
     ]
     return Templates(m["funcs_"], m["coeffs_"], errors)
@@ -400,7 +442,9 @@ def _modified_z(m: Members) -> Density:
     if not weights:
         return Density(curve)
     last = formula(f"-s/{len(weights) + 1}", s=Sum(weights))
-    shape = formula(f"1 + {len(weights) + 1}*p", p=_bernstein(_across(m["x"]), [last, *weights[::-1]]))
+    shape = formula(
+        f"1 + {len(weights) + 1}*p", p=_bernstein(_across(m["x"]), [last, *weights[::-1]])
+    )
     return Density(Product([curve, shape]))
 
 
@@ -444,20 +488,31 @@ def _smeared_step_bernstein(m: Members) -> Density:
         moments.append(formula("c*m + inner - high", c=c, m=moments[-1], inner=inner, high=high))
     n = len(coefficients) - 1
     weights = [
-        Sum([Product([(-1) ** (k - i) * math.comb(n, k) * math.comb(k, i), coefficients[i]]) for i in range(k + 1)])
+        Sum(
+            [
+                Product([(-1) ** (k - i) * math.comb(n, k) * math.comb(k, i), coefficients[i]])
+                for i in range(k + 1)
+            ]
+        )
         for k in range(n + 1)
     ]
     return Density(Sum([Product(pair) for pair in zip(weights, moments, strict=True)]))
 
 
 def _simultaneous(m: Members) -> Simultaneous:
-    return Simultaneous(m["_indexCat"], dict(zip(m.names("_pdfProxyList"), m["_pdfProxyList"], strict=True)))
+    return Simultaneous(
+        m["_indexCat"], dict(zip(m.names("_pdfProxyList"), m["_pdfProxyList"], strict=True))
+    )
 
 
 def _masked_simultaneous(m: Members) -> Joint:
     """A channel whose mask is set is left out."""
     whole = _simultaneous(m)
-    masked = {mask.name.removeprefix("mask_") for mask in m.get("_channelMasks", ()) if mask.node.value > 0}
+    masked = {
+        mask.name.removeprefix("mask_")
+        for mask in m.get("_channelMasks", ())
+        if mask.node.value > 0
+    }
     pdfs = {label: pdf for label, pdf in whole.pdfs.items() if label not in masked}
     return Joint([whole._replace(pdfs=pdfs), *m.get("_extraConstraints", ())])
 
@@ -466,14 +521,20 @@ def _variable(m: Members) -> Variable:
     binning = m["_binning"]
     if binning.kind not in ("RooUniformBinning", "RooBinning", "RooRangeBinning"):
         raise InputError(f"Its range is a {binning.kind}, which is not supported.")
-    ends = binning["_range"] if binning.kind == "RooRangeBinning" else (binning["_xlo"], binning["_xhi"])
+    ends = (
+        binning["_range"]
+        if binning.kind == "RooRangeBinning"
+        else (binning["_xlo"], binning["_xhi"])
+    )
     # RooFit long took 1e30 for infinity.
     lower, upper = (float(end) if abs(end) < 1e30 else math.copysign(math.inf, end) for end in ends)
     bins: int | Floats = binning.get("_nbins", 1)
     if binning.kind == "RooBinning":
         inner = binning["_boundaries"]
         margin = 1e-10 * max(abs(lower), abs(upper))
-        bins = np.concatenate([[lower], inner[(inner > lower + margin) & (inner < upper - margin)], [upper]])
+        bins = np.concatenate(
+            [[lower], inner[(inner > lower + margin) & (inner < upper - margin)], [upper]]
+        )
     return Variable(m["_value"], lower, upper, "Constant" in m["_boolAttrib"], bins)
 
 
@@ -482,7 +543,9 @@ def _category(m: Members) -> Category:
     if (states := m.get("_stateNames")) is not None:
         return Category(dict(states), m["_currentIndex"], constant)
     labelled = {
-        bytes(state["_label"].astype("u1")).partition(b"\0")[0].decode(errors="backslashreplace"): state["_value"]
+        bytes(state["_label"].astype("u1"))
+        .partition(b"\0")[0]
+        .decode(errors="backslashreplace"): state["_value"]
         for state in m["_types"]
     }
     return Category(labelled, m["_value"]["_value"], constant)
@@ -537,23 +600,36 @@ ROOFIT: dict[str, Entry] = {
     "RooParametricStepFunction": _step_function,
     "RooBinSamplingPdf": lambda m: InBins(m["_pdf"]),
     "RooGaussian": _GAUSSIAN,
-    "RooBifurGauss": _curve("bifurcated_gaussian", "x", mean="mean", sigma="sigmaL", sigma_high="sigmaR"),
-    "RooCBShape": _curve("crystal_ball", "m", mean="m0", sigma="sigma", signed_alpha="alpha", n="n"),
+    "RooBifurGauss": _curve(
+        "bifurcated_gaussian", "x", mean="mean", sigma="sigmaL", sigma_high="sigmaR"
+    ),
+    "RooCBShape": _curve(
+        "crystal_ball", "m", mean="m0", sigma="sigma", signed_alpha="alpha", n="n"
+    ),
     "RooCrystalBall": _crystal_ball,
     "RooBreitWigner": _curve("breit_wigner", "x", mean="mean", width="abs(width)"),
     "RooVoigtian": _curve("voigt", "x", mean="mean", sigma="abs(sigma)", width="abs(width)"),
     "RooJohnson": _johnson,
     "RooLandau": _curve("landau", "x", mean="mean", width="sigma"),
     "RooArgusBG": _curve("argus", "m", endpoint="m0", curvature="c", power="p"),
-    "RooExponential": lambda m: _curve("exponential", "x", slope="-c" if m.get("_negateCoefficient") else "c")(m),
+    "RooExponential": lambda m: _curve(
+        "exponential", "x", slope="-c" if m.get("_negateCoefficient") else "c"
+    )(m),
     "RooUniform": lambda m: Curve("uniform", m["x"], {}),
     "RooPolynomial": _polynomial_pdf,
     "RooChebychev": _in_range("chebyshev"),
     "RooBernstein": _in_range("bernstein"),
     "RooPowerSum": lambda m: Density(
-        Sum([formula("c*pow(x, p)", c=c, x=m["_x"], p=p) for c, p in zip(m["_coefList"], m["_expList"], strict=True)])
+        Sum(
+            [
+                formula("c*pow(x, p)", c=c, x=m["_x"], p=p)
+                for c, p in zip(m["_coefList"], m["_expList"], strict=True)
+            ]
+        )
     ),
-    "RooLegacyExpPoly": lambda m: Density(formula("exp(p)", p=_polynomial(m["_x"], m["_coefList"], m["_lowestOrder"]))),
+    "RooLegacyExpPoly": lambda m: Density(
+        formula("exp(p)", p=_polynomial(m["_x"], m["_coefList"], m["_lowestOrder"]))
+    ),
     "RooLognormal": _lognormal,
     "RooGamma": lambda m: Curve("gamma", m["x"], {key: m[key] for key in ("gamma", "beta", "mu")}),
     "RooChiSquarePdf": density("pow(_x, _ndof/2 - 1)*exp(-_x/2)"),
@@ -602,7 +678,14 @@ COMBINE: dict[str, Entry] = {
     "AsymPow": _asymmetric_power,
     "RooSimultaneousOpt": _masked_simultaneous,
     "SimpleGaussianConstraint": _GAUSSIAN,
-    "RooCB": _curve("crystal_ball", "x", mean="mean", sigma="sin(theta)*alpha + cos(theta)*width", signed_alpha="cos(theta)*alpha - sin(theta)*width", n="n"),
+    "RooCB": _curve(
+        "crystal_ball",
+        "x",
+        mean="mean",
+        sigma="sin(theta)*alpha + cos(theta)*width",
+        signed_alpha="cos(theta)*alpha - sin(theta)*width",
+        n="n",
+    ),
     "RooDoubleCB": _double_crystal_ball,
     "RooDoubleCBFast": _double_crystal_ball,
     "RooDoubleCrystalBall": _double_crystal_ball,
@@ -618,9 +701,13 @@ COMBINE: dict[str, Entry] = {
     "RooSumTwoExpPdf": _two("exponential", "slope"),
     "RooSumTwoPowerLawPdf": _two("power_law", "power"),
     "RooModZPdf": _modified_z,
-    "GaussExp": density("where(x - p0 < p2*p1, exp(-pow((x - p0)/p1, 2)/2), exp(p2*(p2/2 - (x - p0)/p1)))"),
+    "GaussExp": density(
+        "where(x - p0 < p2*p1, exp(-pow((x - p0)/p1, 2)/2), exp(p2*(p2/2 - (x - p0)/p1)))"
+    ),
     "RooFermi": density("1/(1 + exp((cutOff - x)/beta))"),
-    "RooRelBW": density("pow(x*x, n)/(pow(x*x - mean*mean, 2) + pow(x/mean, 4*n)*pow(mean*width, 2))"),
+    "RooRelBW": density(
+        "pow(x*x, n)/(pow(x*x - mean*mean, 2) + pow(x/mean, 4*n)*pow(mean*width, 2))"
+    ),
     "RooBWRunPdf": density("x*x/(pow(x*x - mean*mean, 2) + pow(x*x*width/mean, 2))"),
     "RooLevelledExp": density(
         "exp(-abs(x - m)/(cos(theta)*sigma - sin(theta)*alpha + (sin(theta)*sigma + cos(theta)*alpha)*abs(x - m)))"
@@ -639,7 +726,9 @@ COMBINE: dict[str, Entry] = {
     "RooAlpha4ExpNPdf": _numbered(_EXP_N),
     "RooAlpha4ExpTailPdf": _numbered(_EXP_TAIL),
     "RooPow2Pdf": density(f"pow({_OVER_ENERGY}, -p0 - p1*log{_OVER_ENERGY})"),
-    "RooQCDPdf": density(f"pow(1 - {_OVER_ENERGY}, p0)/pow({_OVER_ENERGY}, p1 + p2*log{_OVER_ENERGY})"),
+    "RooQCDPdf": density(
+        f"pow(1 - {_OVER_ENERGY}, p0)/pow({_OVER_ENERGY}, p1 + p2*log{_OVER_ENERGY})"
+    ),
     "RooPowerExpPdf": density("pow(x, power)*exp(c*x)"),
     "RooExpNPdf": density(_EXP_N),
     "RooExpTailPdf": density(_EXP_TAIL),

@@ -18,9 +18,13 @@ from muhat.model.description import Channel, Correlation, OtherChannel
 from muhat.model.functions.least_squares import PointChannel, as_points
 
 
-def measured(formulas: NamedFormulas, name: str, formula: str, value: float, error: float) -> PointChannel:
+def measured(
+    formulas: NamedFormulas, name: str, formula: str, value: float, error: float
+) -> PointChannel:
     """A Gaussian constraint on a function of the parameters."""
-    return PointChannel(name, formulas.define(f"{name}_value", formula), (), as_points([0.0], [value], [error]))
+    return PointChannel(
+        name, formulas.define(f"{name}_value", formula), (), as_points([0.0], [value], [error])
+    )
 
 
 class Constraints:
@@ -29,7 +33,9 @@ class Constraints:
     `used` are the parameters of the channels, and `auxiliary` the names of the global observables.
     """
 
-    def __init__(self, translator: Translator, used: Collection[str], auxiliary: Collection[str]) -> None:
+    def __init__(
+        self, translator: Translator, used: Collection[str], auxiliary: Collection[str]
+    ) -> None:
         self.translator, self._used, self._auxiliary = translator, used, auxiliary
         self.channels: list[Channel | OtherChannel] = []
         self.correlations: list[Correlation] = []
@@ -38,7 +44,10 @@ class Constraints:
     def add(self, pdf: Ref) -> None:
         name = name_of(pdf, f"constraint_{len(self.channels) + 1}")
         with located(f"constraint {name!r}"):
-            if not self._attached(self.translator.node(pdf)) and self.translator.uses(pdf).parameters == FLOATING:
+            if (
+                not self._attached(self.translator.node(pdf))
+                and self.translator.uses(pdf).parameters == FLOATING
+            ):
                 self.channels += self._as_channels(name, pdf)
 
     def _constant(self, ref: Ref) -> float | None:
@@ -50,7 +59,9 @@ class Constraints:
 
     def _attach(self, ref: Ref, constraint: Constraint) -> bool:
         parameters = self.translator.parameters
-        if (name := self.translator.parameter(ref)) is None or parameters[name].constraint is not None:
+        if (name := self.translator.parameter(ref)) is None or parameters[
+            name
+        ].constraint is not None:
             return False
         parameters[name] = _lifted(parameters[name]._replace(constraint=constraint))
         self.names.add(name)
@@ -60,33 +71,55 @@ class Constraints:
         translator = self.translator
         match node:
             case graph.Curve("gaussian" | "bifurcated_gaussian", x, arguments):
-                widths = [self._constant(arguments[key]) for key in ("sigma", "sigma_high") if key in arguments]
+                widths = [
+                    self._constant(arguments[key])
+                    for key in ("sigma", "sigma_high")
+                    if key in arguments
+                ]
                 for theta, other, order in ((x, arguments["mean"], 1), (arguments["mean"], x, -1)):
-                    if (centre := self._constant(other)) is not None and all(widths) and self._constant(theta) is None:
+                    if (
+                        (centre := self._constant(other)) is not None
+                        and all(widths)
+                        and self._constant(theta) is None
+                    ):
                         self._remark_on_range(other, centre, max(abs(w or 0) for w in widths))
-                        return self._attach(theta, Gaussian(centre, *(abs(w or 0) for w in widths[::order])))
-            case graph.Counting(count, mean, rounded) if (observed := self._constant(count)) is not None:
+                        return self._attach(
+                            theta, Gaussian(centre, *(abs(w or 0) for w in widths[::order]))
+                        )
+            case graph.Counting(count, mean, rounded) if (
+                observed := self._constant(count)
+            ) is not None:
                 factors = [(ref, self._constant(ref)) for ref in translator.factors([mean])]
                 rate = math.prod(value for _, value in factors if value is not None)
                 thetas = [ref for ref, value in factors if value is None]
                 if len(thetas) == 1 and 0 < rate < math.inf:
-                    return self._attach(thetas[0], Poisson(math.floor(observed) if rounded else observed, rate))
+                    return self._attach(
+                        thetas[0], Poisson(math.floor(observed) if rounded else observed, rate)
+                    )
             case graph.Curve("gamma", x, arguments):
-                shape, scale, origin = (self._constant(arguments[key]) for key in ("gamma", "beta", "mu"))
+                shape, scale, origin = (
+                    self._constant(arguments[key]) for key in ("gamma", "beta", "mu")
+                )
                 if shape and shape >= 1 and scale and origin == 0:
                     return self._attach(x, Poisson(shape - 1, 1 / scale))
             case graph.Curve("uniform", xs, _):
                 for x in xs:
                     variable = translator.node(x)
-                    if isinstance(variable, Variable) and math.isfinite(variable.upper - variable.lower):
+                    if isinstance(variable, Variable) and math.isfinite(
+                        variable.upper - variable.lower
+                    ):
                         self._attach(x, Uniform())
                 return True
             case graph.MultiGaussian(xs, means, covariance):
-                return self._correlated(xs, means, covariance) or self._correlated(means, xs, covariance)
+                return self._correlated(xs, means, covariance) or self._correlated(
+                    means, xs, covariance
+                )
         return False
 
     def _remark_on_range(self, measured: Ref, centre: float, width: float) -> None:
-        if getattr(measured, "name", "") in self._auxiliary and isinstance(variable := measured.node, Variable):
+        if getattr(measured, "name", "") in self._auxiliary and isinstance(
+            variable := measured.node, Variable
+        ):
             if min(centre - variable.lower, variable.upper - centre) < 3 * width:
                 self.translator.warnings.append(
                     f"RooFit cuts the Gaussian of {measured.name!r} at that variable's range, and "
@@ -102,19 +135,41 @@ class Constraints:
         errors = np.sqrt(covariance.diagonal())
         for theta, centre, error in zip(thetas, centres, errors.tolist(), strict=True):
             self._attach(theta, Gaussian(centre or 0.0, error))
-        self.correlations.append(Correlation(tuple(map(str, names)), covariance / np.outer(errors, errors)))
+        self.correlations.append(
+            Correlation(tuple(map(str, names)), covariance / np.outer(errors, errors))
+        )
         return True
 
     def _as_channels(self, name: str, pdf: Ref) -> list[Channel | OtherChannel]:
         translator = self.translator
         match node := translator.node(pdf):
-            case graph.Curve("gaussian", x, {"mean": mean, "sigma": sigma}) if error := self._constant(sigma):
+            case graph.Curve("gaussian", x, {"mean": mean, "sigma": sigma}) if (
+                error := self._constant(sigma)
+            ):
                 for function, other in ((x, mean), (mean, x)):
                     if (value := self._constant(other)) is not None:
-                        return [measured(translator.formulas, name, translator.text(function), value, abs(error))]
-                return [measured(translator.formulas, name, f"{translator.text(x)} - {translator.text(mean)}", 0.0, abs(error))]
+                        return [
+                            measured(
+                                translator.formulas,
+                                name,
+                                translator.text(function),
+                                value,
+                                abs(error),
+                            )
+                        ]
+                return [
+                    measured(
+                        translator.formulas,
+                        name,
+                        f"{translator.text(x)} - {translator.text(mean)}",
+                        0.0,
+                        abs(error),
+                    )
+                ]
             case graph.Counting(count, _, _) if (value := self._constant(count)) is not None:
-                stand_in = graph.Named(f"{name}_count", "count", lambda: Variable(value, 0, math.inf))
+                stand_in = graph.Named(
+                    f"{name}_count", "count", lambda: Variable(value, 0, math.inf)
+                )
                 pdf, variables = node._replace(count=stand_in), {stand_in.name: stand_in.node}
             case _:
                 variables = {
@@ -132,7 +187,9 @@ class Constraints:
         from muhat.model.functions.custom import CustomChannel
 
         if not isinstance(node, graph.Density):
-            raise InputError("Without a global observable, it must be a Gaussian, Poisson, gamma or formula.")
+            raise InputError(
+                "Without a global observable, it must be a Gaussian, Poisson, gamma or formula."
+            )
         return CustomChannel(name, f"-log({self.translator.text(node.function)})", ())
 
 

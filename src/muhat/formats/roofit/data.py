@@ -65,7 +65,9 @@ class Data(NamedTuple):
             return self.columns is None
         for name in names:
             variable = self.variables[name]
-            if not (isinstance(variable, Variable) and math.isfinite(variable.upper - variable.lower)):
+            if not (
+                isinstance(variable, Variable) and math.isfinite(variable.upper - variable.lower)
+            ):
                 return False
             edges, values = variable.edges, self.column(name)
             shares = np.interp(values, edges, np.arange(len(edges)), -1, -1) % 1

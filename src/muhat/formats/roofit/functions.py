@@ -35,7 +35,9 @@ _NOTHING = Uses(frozenset(), NUMBERS, 0)
 
 def number_in(text: str) -> float | None:
     """The value of an operand that is a plain number."""
-    return float(text.strip("()")) if text[0] in "(0123456789" and _OPERAND.fullmatch(text) else None
+    return (
+        float(text.strip("()")) if text[0] in "(0123456789" and _OPERAND.fullmatch(text) else None
+    )
 
 
 class Translator:
@@ -43,11 +45,15 @@ class Translator:
     names. `numbers` are variables that are taken as these values.
     """
 
-    def __init__(self, observables: Iterable[str], numbers: Mapping[str, float] | None = None) -> None:
+    def __init__(
+        self, observables: Iterable[str], numbers: Mapping[str, float] | None = None
+    ) -> None:
         self.observables, self.numbers = frozenset(observables), dict(numbers or {})
         self.formulas, self.tally = NamedFormulas(), Tally()
         self.parameters: dict[str, Parameter] = {}
-        self.variables: dict[str, Variable | Category] = {}  # the observables, as the model has them
+        self.variables: dict[
+            str, Variable | Category
+        ] = {}  # the observables, as the model has them
         self.warnings: list[str] = []
         self.rescaled: dict[str, float] = {}  # parameters that the channels take in these units
         self._uses: dict[Named, Uses | None] = {}
@@ -69,7 +75,12 @@ class Translator:
     def observing(self, observables: Iterable[str]) -> Self:
         """With other observables. Both go on collecting the same parameters and functions."""
         other = copy.copy(self)
-        other.observables, other._uses, other._texts, other._inline = frozenset(observables), {}, {}, {}
+        other.observables, other._uses, other._texts, other._inline = (
+            frozenset(observables),
+            {},
+            {},
+            {},
+        )
         return other
 
     def at(self, point: Mapping[str, float]) -> Self:
@@ -84,13 +95,19 @@ class Translator:
             observables, parameters, depth = _NOTHING
             for named in graph.references(ref):
                 part = self.uses(named, above)
-                observables = observables if part.observables <= observables else observables | part.observables
+                observables = (
+                    observables
+                    if part.observables <= observables
+                    else observables | part.observables
+                )
                 parameters, depth = max(parameters, part.parameters), max(depth, part.depth)
             return Uses(observables, parameters, depth)
         named = self.resolve(ref)
         if named not in self._uses and above <= MAX_DEPTH:
             self._uses[named] = None
-            self._uses[named] = self._leaf_uses(named) or (inner := self.uses(named.node, above + 1))._replace(depth=inner.depth + 1)
+            self._uses[named] = self._leaf_uses(named) or (
+                inner := self.uses(named.node, above + 1)
+            )._replace(depth=inner.depth + 1)
         found = self._uses.get(named, _NOTHING)
         if found is None:
             raise InputError(f"The {named} depends on itself.")
@@ -142,7 +159,9 @@ class Translator:
     def value(self, ref: Ref) -> float:
         """At the start values."""
         if self.uses(ref).observables:
-            raise InputError(f"A number is needed, not a function of {min(self.uses(ref).observables)!r}.")
+            raise InputError(
+                f"A number is needed, not a function of {min(self.uses(ref).observables)!r}."
+            )
         if (number := number_in(text := self.text(ref))) is not None:
             return number
         if name := self.parameter(ref):
@@ -166,7 +185,9 @@ class Translator:
             if isinstance(named.node, Variable | Category):
                 found = self._leaf(named, uses)
             elif not _OPERAND.fullmatch(found := self._spelled(named.node, f"The {named}")):
-                found = f"({found})" if uses.observables else self.formulas.define(named.name, found)
+                found = (
+                    f"({found})" if uses.observables else self.formulas.define(named.name, found)
+                )
             if len(found) > MAX_LENGTH:
                 raise InputError(f"The {named} grows past the limit of {MAX_LENGTH:,} characters.")
             known[named] = found
@@ -183,8 +204,12 @@ class Translator:
             if isinstance(node, Category):
                 self.parameters[name] = Parameter(float(node.value), fixed=True)
             else:
-                start = node.value if node.constant else min(max(node.value, node.lower), node.upper)
-                self.parameters[name] = Parameter(start, node.lower, node.upper, fixed=node.constant)
+                start = (
+                    node.value if node.constant else min(max(node.value, node.lower), node.upper)
+                )
+                self.parameters[name] = Parameter(
+                    start, node.lower, node.upper, fixed=node.constant
+                )
         return quoted(name)
 
     def _spelled(self, node: Any, subject: str) -> str:
@@ -214,7 +239,9 @@ class Translator:
                 rates = [NormSys("", *effect) for effect in effects]
                 if any(min(rate[1:3]) <= 0 and rate.scheme == "combine" for rate in rates):
                     raise InputError(f"{subject} needs positive factors.")
-                return self.formulas.chained("*", self.formulas.rates(rates, [*map(self.text, parameters)]))
+                return self.formulas.chained(
+                    "*", self.formulas.rates(rates, [*map(self.text, parameters)])
+                )
             case graph.Morph():
                 return self._morph(node, subject)
         raise InputError(f"{subject} is a density, which cannot be an argument of a function.")
@@ -222,10 +249,16 @@ class Translator:
     def _pieces(self, x: Ref, edges: Floats, coefficients: Floats) -> str:
         """Level beyond the outer edges."""
         uses = self.uses(x)
-        at = self.value(x) if not uses.observables and uses.parameters == NUMBERS else number_in(self.text(x))
+        at = (
+            self.value(x)
+            if not uses.observables and uses.parameters == NUMBERS
+            else number_in(self.text(x))
+        )
         if at is not None:
             if not (uses.observables or edges[0] <= at <= edges[-1]):
-                raise InputError(f"A spline from {edges[0]:g} to {edges[-1]:g} is needed at {at:g}.")
+                raise InputError(
+                    f"A spline from {edges[0]:g} to {edges[-1]:g} is needed at {at:g}."
+                )
             at = min(max(at, edges[0]), edges[-1])
             k = min(int(np.searchsorted(edges, at, "right")), len(coefficients)) - 1
             return numeral(np.polyval(coefficients[k], at - edges[k]))
@@ -276,12 +309,19 @@ class Translator:
             elif code == 5 and sides[0] is not None and sides[1] is not None and sides[2]:
                 factor = rate_formula(t, sides[0] / sides[2], sides[1] / sides[2])
             else:
-                raise InputError(f"{subject} has the interpolation code {code}, which is not supported here.")
-            total, shifts = (f"({chained('+', [total, *shifts])})" if shifts else total) + f"*{factor}", []
+                raise InputError(
+                    f"{subject} has the interpolation code {code}, which is not supported here."
+                )
+            total, shifts = (
+                (f"({chained('+', [total, *shifts])})" if shifts else total) + f"*{factor}",
+                [],
+            )
         total = chained("+", [total, *shifts])
         return f"max({total}, 0)" if morph.positive else total
 
-    def in_bins(self, ref: Ref, names: Sequence[str], edges: Sequence[Floats]) -> Floats | list[Ref]:
+    def in_bins(
+        self, ref: Ref, names: Sequence[str], edges: Sequence[Floats]
+    ) -> Floats | list[Ref]:
         """At each bin's centre: numbers if they all are, or else nodes."""
         if isinstance(node := self.node(ref), graph.Steps) and self.is_on(node, names, edges):
             return node.values if isinstance(node.values, np.ndarray) else list(node.values)
@@ -310,7 +350,10 @@ def _searched(x: str, edges: Floats, piece: Callable[[int], str], first: int, en
     if end - first == 1:
         return piece(first)
     middle = (first + end) // 2
-    below, above = _searched(x, edges, piece, first, middle), _searched(x, edges, piece, middle, end)
+    below, above = (
+        _searched(x, edges, piece, first, middle),
+        _searched(x, edges, piece, middle, end),
+    )
     if len(below) + len(above) > MAX_LENGTH:
         raise InputError(f"A table in a formula grows past the limit of {MAX_LENGTH:,} characters.")
     return below if below == above else f"where({x} < {numeral(edges[middle])}, {below}, {above})"

@@ -44,11 +44,15 @@ def described(likelihood: Likelihood) -> Description:
     if any(map(shapes.main_factors, likelihood.constraints)):
         raise InputError("An external constraint depends on an observable.")
     functions = translator.formulas.functions
-    constraints = Constraints(translator, {*used_names(channels, functions), *pois}, likelihood.auxiliary)
+    constraints = Constraints(
+        translator, {*used_names(channels, functions), *pois}, likelihood.auxiliary
+    )
     for pdf in shapes.constraints.values():
         constraints.add(pdf)
     channels += constraints.channels
-    parameters, functions = translator.used(used_names(channels, functions).union(pois, constraints.names))
+    parameters, functions = translator.used(
+        used_names(channels, functions).union(pois, constraints.names)
+    )
     for name, unit in translator.rescaled.items():
         parameters[name] = _in_units(parameters[name], unit)
     for name, penalties in shapes.penalties.items():
@@ -67,15 +71,21 @@ def described(likelihood: Likelihood) -> Description:
 
 
 def choice(index: float, penalties: Sequence[float], fixed: bool) -> Parameter:
-    return Parameter(index, 0, len(penalties) - 1, fixed=fixed, penalties=tuple(map(float, penalties)))
+    return Parameter(
+        index, 0, len(penalties) - 1, fixed=fixed, penalties=tuple(map(float, penalties))
+    )
 
 
 def _in_units(count: Parameter, unit: float) -> Parameter:
     """One of autoMCStats' counts as a factor of about 1, which is what a datacard gives."""
     if not isinstance(constraint := count.constraint, Poisson):
         raise InputError("A factor of autoMCStats needs a Poisson constraint.")
-    factor = Parameter(count.start / unit, count.lower / unit, count.upper / unit, fixed=count.fixed)
-    return lifted(factor._replace(constraint=constraint._replace(rate=constraint.rate * unit)), lower=0.0)
+    factor = Parameter(
+        count.start / unit, count.lower / unit, count.upper / unit, fixed=count.fixed
+    )
+    return lifted(
+        factor._replace(constraint=constraint._replace(rate=constraint.rate * unit)), lower=0.0
+    )
 
 
 def _split(shapes: Shapes, name: str, pdf: Ref, data: Data) -> Iterator[tuple[str, Ref, Data]]:

@@ -30,14 +30,22 @@ def read(
         names = [name for name, kind in files.classes(path).items() if kind == "RooWorkspace"]
         name = chosen("RooWorkspace", workspace, names, ("combined",), "FILE.root:NAME")
         found = Workspace(files.stored(path, name, "RooWorkspace"), path.name, classes or {})
-    settings = dict.fromkeys(("fPdfName", "fPOIName", "fGlobalObsName", "fConditionalObsName", "fExtConstraintsName"), "")
+    settings = dict.fromkeys(
+        ("fPdfName", "fPOIName", "fGlobalObsName", "fConditionalObsName", "fExtConstraintsName"), ""
+    )
     if found.configurations or measurement:
-        name = chosen("ModelConfig", measurement, found.configurations, ("ModelConfig",), "measurement")
+        name = chosen(
+            "ModelConfig", measurement, found.configurations, ("ModelConfig",), "measurement"
+        )
         with undamaged():
             settings = {key: found.configurations[name].get(key, "") for key in settings}
     pdf, pois, auxiliary, conditional, constraints = settings.values()
     dataset = chosen("data set", data, found.datasets, _OBSERVED, "data")
-    pdf = distribution or pdf or chosen("outermost pdf", None, found.outermost_pdfs(), (), "distribution")
+    pdf = (
+        distribution
+        or pdf
+        or chosen("outermost pdf", None, found.outermost_pdfs(), (), "distribution")
+    )
     require_choice("pdf", pdf, found.nodes)
     # Some files list the constraints among their global observables.
     variables = [named for named in found.members_of(auxiliary) if named.kind == "RooRealVar"]
@@ -54,7 +62,9 @@ def read(
     return Model(described(likelihood))
 
 
-def chosen(kind: str, name: str | None, known: Collection[str], usual: Collection[str], option: str) -> str:
+def chosen(
+    kind: str, name: str | None, known: Collection[str], usual: Collection[str], option: str
+) -> str:
     if name is not None:
         require_choice(kind, name, known)
         return name
@@ -62,7 +72,9 @@ def chosen(kind: str, name: str | None, known: Collection[str], usual: Collectio
         return found[0]
     if not found:
         raise InputError(f"It holds no {kind}.")
-    raise InputError(f"It holds more than one {kind}. Choose with {option} from: {', '.join(found[:12])}{'...' * (len(found) > 12)}.")
+    raise InputError(
+        f"It holds more than one {kind}. Choose with {option} from: {', '.join(found[:12])}{'...' * (len(found) > 12)}."
+    )
 
 
 def _mass(named: Named | None, mass: float | None, pois: Collection[Named]) -> dict[str, float]:

@@ -32,20 +32,30 @@ def _plain_factors(formula: str) -> list[str]:
     stack: list[list[str]] = []
     for kind, value, arity in parse(formula):
         operands = [stack.pop() for _ in range(arity)][::-1]
-        kept = {"*": operands, "/": operands[:1]}.get(str(value), []) if kind == "operation" else [[str(value)] * (kind == "name")]
+        kept = (
+            {"*": operands, "/": operands[:1]}.get(str(value), [])
+            if kind == "operation"
+            else [[str(value)] * (kind == "name")]
+        )
         stack.append([name for names in kept for name in names])
     return stack[0]
 
 
 def shifted(resolution: Shape, shift: float) -> Shape:
     if "shapes" in resolution.given:
-        return resolution.changed(shapes=[shifted(part, shift) for part in resolution.given["shapes"]])
+        return resolution.changed(
+            shapes=[shifted(part, shift) for part in resolution.given["shapes"]]
+        )
     if (mean := resolution.get("mean")) is not None:
-        return resolution.changed(mean=f"{mean} + {numeral(shift)}" if isinstance(mean, str) else mean + shift)
+        return resolution.changed(
+            mean=f"{mean} + {numeral(shift)}" if isinstance(mean, str) else mean + shift
+        )
     if resolution.kind != "formula":
         return resolution
     (name,) = resolution.given["observable"]
-    return resolution.changed(formula=filled(resolution.given["formula"], {name: f"({quoted(name)} - {numeral(shift)})"}))
+    return resolution.changed(
+        formula=filled(resolution.given["formula"], {name: f"({quoted(name)} - {numeral(shift)})"})
+    )
 
 
 class Shapes:
@@ -66,7 +76,10 @@ class Shapes:
         while waiting:
             translator.tally.add("effects on samples")
             ref, condition = waiting.pop()
-            if self._own(ref, condition, translator.observables) == translator.uses(ref).observables:
+            if (
+                self._own(ref, condition, translator.observables)
+                == translator.uses(ref).observables
+            ):
                 condition = False, frozenset()
             if isinstance(node := translator.node(ref), graph.Joint) and not condition[1]:
                 conditions = node.conditions or [condition] * len(node.pdfs)
@@ -83,11 +96,16 @@ class Shapes:
         name = name_of(pdf, "model")
         match self.translator.node(pdf):
             case graph.Mixture(pdfs, coefficients, True) if coefficients:
-                return [Component(name_of(p, name), c, p) for p, c in zip(pdfs, coefficients, strict=True)]
+                return [
+                    Component(name_of(p, name), c, p)
+                    for p, c in zip(pdfs, coefficients, strict=True)
+                ]
             case graph.Mixture(pdfs, _, True):
                 parts = [self.components(part) for part in pdfs]
                 if None in parts:
-                    raise InputError(f"The sum {name!r} has no coefficients, so each part needs a yield.")
+                    raise InputError(
+                        f"The sum {name!r} has no coefficients, so each part needs a yield."
+                    )
                 return [component for part in parts for component in part or ()]
             case graph.Extended(inner, events):
                 return [Component(name_of(inner, name), events, inner)]
@@ -110,11 +128,16 @@ class Shapes:
         if len(pdfs) == 1 and not conditions[0][1]:
             return found
         if any(c.events is True for c in found):
-            raise InputError(f"The product {name!r} takes its yield from an integral, which is not supported.")
+            raise InputError(
+                f"The product {name!r} takes its yield from an integral, which is not supported."
+            )
         owns = [self._own(*factor, self.translator.observables) for factor in factors]
         if any(own & owns[k] for own in owns[:k] + owns[k + 1 :]):
             return [Component(name, graph.Sum([c.events for c in found]), pdf)]
-        return [c._replace(pdf=graph.Joint([*pdfs[:k], c.pdf, *pdfs[k + 1 :]], conditions)) for c in found]
+        return [
+            c._replace(pdf=graph.Joint([*pdfs[:k], c.pdf, *pdfs[k + 1 :]], conditions))
+            for c in found
+        ]
 
     def _own(self, pdf: Ref, condition: tuple[bool, Names], own: Names) -> Names:
         only, names = condition
@@ -134,7 +157,9 @@ class Shapes:
             case graph.Choice(_, pdfs, _):
                 inners = [self.translator.node(part) for part in pdfs]
                 if all(isinstance(inner, graph.InBins) for inner in inners):
-                    return self.shape(node._replace(pdfs=[inner.pdf for inner in inners]), own), True
+                    return self.shape(
+                        node._replace(pdfs=[inner.pdf for inner in inners]), own
+                    ), True
         return self.shape(pdf, own), False
 
     def shape(self, pdf: Ref, own: Names, penalised: bool = True) -> Shape:
@@ -163,7 +188,13 @@ class Shapes:
             case graph.Curve():
                 return self._curve(node, own)
             case graph.Template(x, edges, _, _) if name := translator.observable(x):
-                return histogram_shape(translator, template_sample(translator, "", node, []), f"{name}_shape", [name], [edges])
+                return histogram_shape(
+                    translator,
+                    template_sample(translator, "", node, []),
+                    f"{name}_shape",
+                    [name],
+                    [edges],
+                )
             case graph.Density(function, _):
                 if product := self._of_densities(function):
                     return self._shape(product, own, False)
@@ -183,7 +214,10 @@ class Shapes:
                 if not used:
                     return base
                 efficiency = self._function(function, used)
-                if "efficiency" in base.given or not used & own <= translator.uses(inner).observables:
+                if (
+                    "efficiency" in base.given
+                    or not used & own <= translator.uses(inner).observables
+                ):
                     return Shape("product", shapes=[base, self._function(function, used & own)])
                 return base.changed(efficiency=efficiency)
             case graph.Convolution(inner, resolution, period, shift):
@@ -211,7 +245,11 @@ class Shapes:
                 if len({len(pdfs), len(penalties), len(self.penalties.get(name, pdfs))}) > 1:
                     raise InputError(f"The choices that {name!r} makes differ in their number.")
                 self.penalties[name] = self.penalties.get(name, 0.0) + own_penalties
-                return Shape("choice", shapes=[self.shape(p, own, False) for p in pdfs], index=translator.text(index))
+                return Shape(
+                    "choice",
+                    shapes=[self.shape(p, own, False) for p in pdfs],
+                    index=translator.text(index),
+                )
         kind = type(node).__name__ if isinstance(node, graph.DENSITIES) else None
         problems = {
             "InBins": "It is supported only as one of a channel's outermost shapes.",
@@ -227,26 +265,44 @@ class Shapes:
         translator = self.translator
         if not isinstance(node := translator.node(function), graph.Formula):
             return None
-        pdfs = {n: ref for n in names_in(node.text) if isinstance(translator.node(ref := node.arguments[n]), graph.DENSITIES)}
+        pdfs = {
+            n: ref
+            for n in names_in(node.text)
+            if isinstance(translator.node(ref := node.arguments[n]), graph.DENSITIES)
+        }
         if not pdfs or sorted(name for name in _plain_factors(node.text) if name in pdfs) != sorted(
             step.value for step in parse(node.text) if step.kind == "name" and step.value in pdfs
         ):
             return None
-        rest = graph.Density(node._replace(arguments={**node.arguments, **dict.fromkeys(pdfs, 1.0)}))
+        rest = graph.Density(
+            node._replace(arguments={**node.arguments, **dict.fromkeys(pdfs, 1.0)})
+        )
         factors = [pdfs[name] for name in _plain_factors(node.text) if name in pdfs]
         return graph.Joint([*factors, *[rest] * bool(translator.uses(rest).observables)])
 
     def _curve(self, curve: graph.Curve, own: Names) -> Shape:
         translator, (kind, x, arguments) = self.translator, curve
         arguments = dict(arguments)
-        if kind == "gaussian" and not translator.observable(x) and translator.observable(arguments["mean"]):
+        if (
+            kind == "gaussian"
+            and not translator.observable(x)
+            and translator.observable(arguments["mean"])
+        ):
             x, arguments["mean"] = arguments["mean"], x
         if (alpha := arguments.pop("signed_alpha", None)) is not None:
-            side = "" if translator.uses(alpha).observables or translator.value(alpha) >= 0 else "_high"
+            side = (
+                ""
+                if translator.uses(alpha).observables or translator.value(alpha) >= 0
+                else "_high"
+            )
             size = graph.formula("-a", a=alpha) if side else alpha
             arguments |= {f"alpha{side}": size, f"n{side}": arguments.pop("n")}
         given: dict[str, Any] = {
-            key: value if isinstance(value, str) else [*map(translator.argument, value)] if isinstance(value, list) else translator.argument(value)
+            key: value
+            if isinstance(value, str)
+            else [*map(translator.argument, value)]
+            if isinstance(value, list)
+            else translator.argument(value)
             for key, value in arguments.items()
         }
         along = translator.observable(x)
@@ -266,12 +322,17 @@ class Shapes:
             node = translator.node(node.arguments[node.text.strip("`")])
         if isinstance(node, graph.Spline) and {translator.observable(node.x)} == own:
             degree = 1 if node.linear else 3
-            return Shape("spline", knots=node.knots, values=node.values, degree=degree, observable=min(own))
+            return Shape(
+                "spline", knots=node.knots, values=node.values, degree=degree, observable=min(own)
+            )
         if isinstance(node, graph.Steps) and {*map(translator.observable, node.xs)} == own:
             sizes = graph.volumes(node.edges)
             if isinstance(node.values, np.ndarray):
                 return self._histogram(node, node.values * sizes)
-            return self._histogram(node, [graph.Product(pair) for pair in zip(node.values, sizes.tolist(), strict=True)])
+            return self._histogram(
+                node,
+                [graph.Product(pair) for pair in zip(node.values, sizes.tolist(), strict=True)],
+            )
         return Shape("formula", formula=translator.text(function), observable=sorted(own))
 
     def _histogram(self, steps: graph.Steps, contents: Any) -> Shape:
@@ -280,15 +341,26 @@ class Shapes:
             raise InputError("The axes of a histogram must be plain observables.")
         if not isinstance(contents, np.ndarray):
             contents = [*map(self.translator.argument, contents)]
-        return Shape("histogram", contents=contents, edges=[e.tolist() for e in steps.edges], observable=names)
+        return Shape(
+            "histogram",
+            contents=contents,
+            edges=[e.tolist() for e in steps.edges],
+            observable=names,
+        )
 
     def _mixture(self, mixture: graph.Mixture, own: Names, penalised: bool) -> Shape:
         pdfs, shares = mixture.pdfs, list(mixture.coefficients)
         if not shares and len(pdfs) > 1:
             components = self.components(mixture._replace(extended=True)) or []
             pdfs, shares = [c.pdf for c in components], [c.events for c in components]
-        if any(share is True for share in shares) or len(pdfs) - len(shares) not in (0, 1) or not pdfs:
-            raise InputError("It needs a coefficient for each of its parts, or for all but the last.")
+        if (
+            any(share is True for share in shares)
+            or len(pdfs) - len(shares) not in (0, 1)
+            or not pdfs
+        ):
+            raise InputError(
+                "It needs a coefficient for each of its parts, or for all but the last."
+            )
         if len(shares) == len(pdfs):
             total = Named(f"{name_of(pdfs[0], 'sum')}:total", "sum", lambda: graph.Sum(shares))
             fractions: Sequence[Ref] = [graph.formula("c/s", c=c, s=total) for c in shares[:-1]]

@@ -31,7 +31,9 @@ _SCHEMES: dict[int, Scheme] = {0: "linear", 4: "pyhf"}  # by interpolation code
 class Grid:
     """A channel's observables and bins."""
 
-    def __init__(self, translator: Translator, names: Sequence[str], edges: Sequence[Floats]) -> None:
+    def __init__(
+        self, translator: Translator, names: Sequence[str], edges: Sequence[Floats]
+    ) -> None:
         self.translator, self.names, self.edges = translator, names, edges
         self.volumes = graph.volumes(edges)
         translator.tally.add("effects on single bins", len(self.volumes))
@@ -46,7 +48,9 @@ class Grid:
         steps = bins_of(self.translator.node(pdf))
         return steps is not None and self.translator.is_on(steps, self.names, self.edges)
 
-    def histogram_sample(self, name: str, pdf: Ref, events: Sequence[Ref], scale: float = 1.0) -> Sample:
+    def histogram_sample(
+        self, name: str, pdf: Ref, events: Sequence[Ref], scale: float = 1.0
+    ) -> Sample:
         """A histogram that it `holds`, times its yield."""
         if isinstance(node := self.translator.node(pdf), graph.Template):
             return template_sample(self.translator, name, node, events, scale)
@@ -55,11 +59,15 @@ class Grid:
     def with_errors(self, name: str, templates: graph.Templates, factor: Ref) -> Channel:
         """A channel of autoMCStats, as yet without data."""
         translator, pools = self.translator, []
-        if not all(isinstance(translator.node(ref), graph.Template) and self.holds(ref) for ref in templates.templates):
+        if not all(
+            isinstance(translator.node(ref), graph.Template) and self.holds(ref)
+            for ref in templates.templates
+        ):
             raise InputError("Its templates must have the same bins.")
         names = sample_names(translator, templates.templates, name)
         samples = [
-            self.histogram_sample(own, ref, [events, factor]) for own, ref, events in zip(names, templates.templates, templates.yields, strict=True)
+            self.histogram_sample(own, ref, [events, factor])
+            for own, ref, events in zip(names, templates.templates, templates.yields, strict=True)
         ]
         for b, own in enumerate(templates.errors[: len(self.volumes)]):
             for ref, is_factor, numbers in own:
@@ -67,9 +75,15 @@ class Grid:
                     scaled, number = with_scalars(translator, Sample("", self.volumes), [ref])
                     (k,), (theta,) = numbers, scaled.factors
                     translator.rescaled[theta] = 1 / number
-                    samples[k] = replace(samples[k], bin_factors=(*samples[k].bin_factors, BinFactor(theta, (b,))))
+                    samples[k] = replace(
+                        samples[k], bin_factors=(*samples[k].bin_factors, BinFactor(theta, (b,)))
+                    )
                 else:
-                    pools.append(BarlowBeeston(translator.parameter(ref) or "", b, tuple(names[k] for k in numbers)))
+                    pools.append(
+                        BarlowBeeston(
+                            translator.parameter(ref) or "", b, tuple(names[k] for k in numbers)
+                        )
+                    )
         return Channel(name, 0 * self.volumes, tuple(samples), tuple(pools), 1e-9)
 
     def _histogram_factors(self, histogram: graph.Histogram, events: Sequence[Ref]) -> list[Ref]:
@@ -81,9 +95,15 @@ class Grid:
             return [steps._replace(values=steps.values / total), *events]
         factors, bins = list(translator.factors(events)), sorted(map(translator.text, steps.values))
         for k, node in enumerate(map(translator.node, factors)):
-            if not normalised and isinstance(node, graph.Sum) and sorted(map(translator.text, node.terms)) == bins:
+            if (
+                not normalised
+                and isinstance(node, graph.Sum)
+                and sorted(map(translator.text, node.terms)) == bins
+            ):
                 return [steps, *factors[:k], *factors[k + 1 :]]
-        return [steps, *factors] + [graph.formula("1/s", s=graph.Sum(steps.values))] * (not normalised)
+        return [steps, *factors] + [graph.formula("1/s", s=graph.Sum(steps.values))] * (
+            not normalised
+        )
 
     def sample(self, name: str, factors: Iterable[Ref], scale: Floats | float = 1.0) -> Sample:
         """The product of these functions at the bins' centres, times `scale`."""
@@ -122,16 +142,30 @@ class Grid:
 
     def _morphed(self, name: str, morph: object) -> Sample | None:
         """If it shifts a histogram between others, by plain parameters."""
-        if not (isinstance(morph, graph.Morph) and morph.codes and set(morph.codes) <= _SCHEMES.keys()):
+        if not (
+            isinstance(morph, graph.Morph) and morph.codes and set(morph.codes) <= _SCHEMES.keys()
+        ):
             return None
-        translator, parameters = self.translator, [*map(self.translator.parameter, morph.parameters)]
+        translator, parameters = (
+            self.translator,
+            [*map(self.translator.parameter, morph.parameters)],
+        )
         refs = morph.nominal, *morph.downs, *morph.ups
         nominal, *sides = (translator.in_bins(ref, self.names, self.edges) for ref in refs)
-        if None in parameters or not all(isinstance(side, np.ndarray) for side in (nominal, *sides)):
+        if None in parameters or not all(
+            isinstance(side, np.ndarray) for side in (nominal, *sides)
+        ):
             return None
-        columns = parameters, sides[: len(morph.downs)], sides[len(morph.downs) :], map(_SCHEMES.get, morph.codes)
+        columns = (
+            parameters,
+            sides[: len(morph.downs)],
+            sides[len(morph.downs) :],
+            map(_SCHEMES.get, morph.codes),
+        )
         shapes = tuple(HistoSys(*row) for row in zip(*columns, strict=True))  # type: ignore[arg-type]
-        return Sample(name, np.asarray(nominal), shapes=shapes, floor=0.0 if morph.positive else None)
+        return Sample(
+            name, np.asarray(nominal), shapes=shapes, floor=0.0 if morph.positive else None
+        )
 
 
 def bins_of(node: object) -> graph.Steps | None:
@@ -141,14 +175,22 @@ def bins_of(node: object) -> graph.Steps | None:
     return node.steps if isinstance(node, graph.Histogram) else None
 
 
-def template_sample(translator: Translator, name: str, template: graph.Template, events: Sequence[Ref], scale: float = 1.0) -> Sample:
+def template_sample(
+    translator: Translator,
+    name: str,
+    template: graph.Template,
+    events: Sequence[Ref],
+    scale: float = 1.0,
+) -> Sample:
     shapes = []
     for shape, ref in zip(template.sample.shapes, template.parameters, strict=True):
         theta, number = with_scalars(translator, Sample("", shape.up), [ref])
         if len(theta.factors) != 1 or theta.formulas or theta.rates:
             raise InputError("Each of its morphs needs a parameter, or a multiple of one.")
         shapes.append(shape._replace(parameter=theta.factors[0], scale=number))
-    sample, number = with_scalars(translator, replace(template.sample, name=name, shapes=tuple(shapes)), events)
+    sample, number = with_scalars(
+        translator, replace(template.sample, name=name, shapes=tuple(shapes)), events
+    )
     if not (scale := scale * number) > 0:
         return replace(sample, formulas=(*sample.formulas, numeral(scale)))
     return replace(
@@ -160,14 +202,20 @@ def template_sample(translator: Translator, name: str, template: graph.Template,
     )
 
 
-def histogram_shape(translator: Translator, sample: Sample, stem: str, names: Sequence[str], edges: Sequence[Floats]) -> Shape:
+def histogram_shape(
+    translator: Translator, sample: Sample, stem: str, names: Sequence[str], edges: Sequence[Floats]
+) -> Shape:
     """A sample's template, for a channel that also has other shapes."""
     texts = translator.formulas.template(replace(sample, renormalised=False), stem)
     contents = [text if (number := number_in(text)) is None else number for text in texts]
-    return Shape("histogram", contents=contents, edges=[e.tolist() for e in edges], observable=names)
+    return Shape(
+        "histogram", contents=contents, edges=[e.tolist() for e in edges], observable=names
+    )
 
 
-def with_scalars(translator: Translator, sample: Sample, refs: Iterable[Ref]) -> tuple[Sample, float]:
+def with_scalars(
+    translator: Translator, sample: Sample, refs: Iterable[Ref]
+) -> tuple[Sample, float]:
     """With these functions of parameters as factors, but for the product of those that are numbers."""
     number, factors, formulas, rates = 1.0, [], [], []
     for ref in translator.factors(refs):
@@ -211,7 +259,9 @@ def sample_names(translator: Translator, terms: Sequence[Ref], channel: str) -> 
     names = []
     for k, term in enumerate(terms):
         named = [term] if isinstance(term, Named) else [*graph.references(term)]
-        own = [ref.name for ref in named if translator.uses(ref).observables] or [ref.name for ref in named]
+        own = [ref.name for ref in named if translator.uses(ref).observables] or [
+            ref.name for ref in named
+        ]
         names.append(own[0] if own else f"sample_{k + 1}")
     return distinct(names, channel)
 
@@ -223,6 +273,9 @@ def distinct(names: Sequence[str], channel: str) -> list[str]:
         rf"(?:L_x_)?(.+?)_{own}_(?:shapes|overallSyst).*|shape(?:Sig|Bkg)_(?:{own}_(.+)_morph|(.+)_{own}(?:_rebinPdf|Pdf)?)"
         rf"|n_exp(?:_final)?_bin{own}_proc_(.+)"
     )
-    names = [next(filter(None, match.groups())) if (match := pattern.fullmatch(name)) else name for name in names]
+    names = [
+        next(filter(None, match.groups())) if (match := pattern.fullmatch(name)) else name
+        for name in names
+    ]
     counts = Counter(names)
     return [f"{name}_{k + 1}" if counts[name] > 1 else name for k, name in enumerate(names)]

@@ -29,7 +29,9 @@ class Workspace:
         with undamaged():
             self.nodes = {o.name: self._named(o) for o in stored["_allOwnedNodes"]["_list"]}
             self._data = {o.name: o for o in stored["_dataList"]}
-        self.datasets = {n: Named(n, o.kind, partial(self.data, o), origin) for n, o in self._data.items()}
+        self.datasets = {
+            n: Named(n, o.kind, partial(self.data, o), origin) for n, o in self._data.items()
+        }
 
     def _named(self, stored: Stored) -> Named:
         return Named(stored.name, stored.kind, partial(self._node, stored), self._origin)
@@ -54,7 +56,11 @@ class Workspace:
         """The ModelConfigs. Some versions of ROOT wrap each in a list."""
         with undamaged():
             listed = self._stored["_genObjects"]
-            inner = (o for item in listed for o in (item["_list"] if item.kind == "RooTObjWrap" else [item]))
+            inner = (
+                o
+                for item in listed
+                for o in (item["_list"] if item.kind == "RooTObjWrap" else [item])
+            )
             return {o.name: o for o in inner if o.kind == "RooStats::ModelConfig"}
 
     def members_of(self, name: str) -> list[Named]:
@@ -68,7 +74,11 @@ class Workspace:
         with undamaged():
             pdfs = (o for o in self._stored["_allOwnedNodes"]["_list"] if _is_pdf(o))
             clients = {o.name: o["_clientListValue"] for o in pdfs}
-            return [name for name, own in clients.items() if not own.get("_storage", own.get("RooLinkedList"))]
+            return [
+                name
+                for name, own in clients.items()
+                if not own.get("_storage", own.get("RooLinkedList"))
+            ]
 
     def auxiliary_data(self, dataset: str) -> dict[str, float]:
         """The values of global observables that a data set brings."""
@@ -101,12 +111,22 @@ class Workspace:
             self.tally.add("bins read from ROOT files", sum(sizes) * len(parts))
             names = dict.fromkeys(name for columns, _ in parts.values() for name in columns)
             joined = {
-                name: np.concatenate([c.get(name, np.zeros(n)) for (c, _), n in zip(parts.values(), sizes, strict=True)])
+                name: np.concatenate(
+                    [
+                        c.get(name, np.zeros(n))
+                        for (c, _), n in zip(parts.values(), sizes, strict=True)
+                    ]
+                )
                 for name in names
             }
             joined[store["_indexCat"].name] = np.repeat(list(parts), sizes)
-            weights = [np.ones(n) if w is None else w for (_, w), n in zip(parts.values(), sizes, strict=True)]
-            return joined, np.concatenate(weights) if any(w is not None for _, w in parts.values()) else None
+            weights = [
+                np.ones(n) if w is None else w
+                for (_, w), n in zip(parts.values(), sizes, strict=True)
+            ]
+            return joined, np.concatenate(weights) if any(
+                w is not None for _, w in parts.values()
+            ) else None
         if store.kind == "RooTreeDataStore":
             columns = self._branches(store)
         elif store.kind == "RooVectorDataStore":
@@ -120,7 +140,6 @@ class Workspace:
         self.tally.add("bins read from ROOT files", max(map(len, columns.values()), default=0))
         return columns, columns.pop(weight.name) if (weight := store["_wgtVar"]) else None
 
-
     def _branches(self, store: Stored) -> dict[str, Any]:
         with reading_root():
             tree = store.record.by_uproot(store["_tree"])
@@ -128,7 +147,12 @@ class Workspace:
             branches = {branch.name: branch for branch in tree.branches}
             names = (variable.name for variable in store["_varsww"]["_list"])
             return {
-                name: np.array(branches[name if name in branches else f"{name}_idx"].array(library="np", array_cache=None), float)
+                name: np.array(
+                    branches[name if name in branches else f"{name}_idx"].array(
+                        library="np", array_cache=None
+                    ),
+                    float,
+                )
                 for name in names
             }
 
@@ -175,4 +199,8 @@ class Members:
 
     def arguments(self) -> list[str]:
         """The members that a formula could use."""
-        return [name for name in self._stored.own_members("RooAbsReal", "RooAbsPdf") if isinstance(self[name], Named | int | float)]
+        return [
+            name
+            for name in self._stored.own_members("RooAbsReal", "RooAbsPdf")
+            if isinstance(self[name], Named | int | float)
+        ]

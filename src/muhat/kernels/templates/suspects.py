@@ -180,7 +180,9 @@ def _formula_mirror(
 
 
 @inner
-def _turns_back(scalars: Scalars, formulas: Formulas, memory: Intermediates, x: Floats, p: int, move: float) -> bool:
+def _turns_back(
+    scalars: Scalars, formulas: Formulas, memory: Intermediates, x: Floats, p: int, move: float
+) -> bool:
     """Whether some factor's slope in p has changed its sign after the move. Most only level off,
     as κ^θ does. It leaves the formulas' values at another point.
     """
@@ -243,7 +245,9 @@ def suggest(
     for p in scalars.curved:
         if not skip[p]:
             move, saddle = _formula_mirror(state.grid, scalars, state.formulas, memory, p)
-            if saddle or (abs(move) < math.inf and _turns_back(scalars, state.formulas, memory, x, p, move)):
+            if saddle or (
+                abs(move) < math.inf and _turns_back(scalars, state.formulas, memory, x, p, move)
+            ):
                 count = _add_probe(probes, count, p, x[p] + move)
             count = _add_probe(probes, count, p, x[p] - move if saddle else math.nan)
     if scalars.curved.size:

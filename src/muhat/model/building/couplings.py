@@ -18,10 +18,14 @@ from muhat.core.parameters import Parameter, Parameters
 from muhat.model.formulas import FormulaGraph, values_of
 
 MAX_TERMS = 1000
-_EFT = re.compile(r"(?P<stem>.*?_)??(?:(?P<sm>sm)|(?P<kind>sm_lin_quad_mixed|sm_lin_quad|quad_mixed|lin|quad|mixed)_(?P<rest>.+))")
+_EFT = re.compile(
+    r"(?P<stem>.*?_)??(?:(?P<sm>sm)|(?P<kind>sm_lin_quad_mixed|sm_lin_quad|quad_mixed|lin|quad|mixed)_(?P<rest>.+))"
+)
 
 
-def coupling_formulas(samples: Mapping[str, Mapping[str, float]], amplitudes: Sequence[str]) -> dict[str, str]:
+def coupling_formulas(
+    samples: Mapping[str, Mapping[str, float]], amplitudes: Sequence[str]
+) -> dict[str, str]:
     """The factor on each sample, for a rate that is the square of Σ amplitude × a constant.
 
     samples: the couplings at which each was simulated. Each holds the yield at those couplings.
@@ -41,7 +45,8 @@ def coupling_formulas(samples: Mapping[str, Mapping[str, float]], amplitudes: Se
     points = np.array([[point[name] for name in names] for point in samples.values()], dtype=float)
     anywhere = np.random.default_rng(0).uniform(0.5, 2, (2 * len(terms), len(names)))
     matrix, generic = (
-        values_of(graph.new_arrays(), at.reshape(len(at), len(names)), registers) for at in (points, anywhere)
+        values_of(graph.new_arrays(), at.reshape(len(at), len(names)), registers)
+        for at in (points, anywhere)
     )
     return _solved(list(samples), terms, matrix, np.linalg.matrix_rank(generic))
 
@@ -72,7 +77,9 @@ def _terms_in(match: re.Match[str], coefficients: Sequence[str]) -> list[str]:
     kind, rest = match["kind"], match["rest"]
     with located(f"process {match.string!r}"):
         if kind == "quad_mixed":
-            raise InputError("Tools differ in which terms such a sample holds. Give its formula under 'scale'.")
+            raise InputError(
+                "Tools differ in which terms such a sample holds. Give its formula under 'scale'."
+            )
         if kind and "mixed" in kind:
             pairs = [(a, b) for a in coefficients for b in coefficients if f"{a}_{b}" == rest]
             if not pairs:
@@ -81,7 +88,9 @@ def _terms_in(match: re.Match[str], coefficients: Sequence[str]) -> list[str]:
         else:
             own = [quoted(rest)] if kind else []
     linear, quadratic, mixed = own, [f"{c}*{c}" for c in own], ["*".join(own)] * (len(own) == 2)
-    return {"lin": linear, "quad": quadratic, "mixed": mixed}.get(kind, ["1", *linear, *quadratic, *mixed])
+    return {"lin": linear, "quad": quadratic, "mixed": mixed}.get(
+        kind, ["1", *linear, *quadratic, *mixed]
+    )
 
 
 def _solved(samples: list[str], terms: list[str], matrix: Floats, needed: int) -> dict[str, str]:
@@ -94,7 +103,9 @@ def _solved(samples: list[str], terms: list[str], matrix: Floats, needed: int) -
     weights = np.linalg.pinv(matrix, 1e-13).T
     weights = np.where(np.abs(weights - weights.round()) < 1e-12, weights.round(), weights)
     return {
-        sample: chained("+", [f"{numeral(w)}*{term}" for w, term in zip(row.tolist(), terms, strict=True) if w])
+        sample: chained(
+            "+", [f"{numeral(w)}*{term}" for w, term in zip(row.tolist(), terms, strict=True) if w]
+        )
         for sample, row in zip(samples, weights, strict=True)
     }
 

@@ -134,7 +134,9 @@ class Algebra:
         return [(self._integrals[key],)]
 
     def hints(self, landmarks: Landmarks, name: str, span: tuple[float, float]) -> steps.Hints:
-        return steps.Hints(landmarks.get(name, ()), span, f"{name}?" in landmarks, landmarks.get(f"{name}!", ()))
+        return steps.Hints(
+            landmarks.get(name, ()), span, f"{name}?" in landmarks, landmarks.get(f"{name}!", ())
+        )
 
     def by_quadrature(
         self,

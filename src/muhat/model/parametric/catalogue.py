@@ -366,7 +366,9 @@ def spline_pieces(knots: Floats, values: Floats, linear: bool = False) -> Floats
     return np.column_stack([np.diff(bends) / (3 * widths), bends[:-1], starts, values[:-1]])
 
 
-def spline(x: Node, ends: Ends, knots: Sequence[Node], values: Sequence[Node], degree: Node | None = None) -> ShapeCurve:
+def spline(
+    x: Node, ends: Ends, knots: Sequence[Node], values: Sequence[Node], degree: Node | None = None
+) -> ShapeCurve:
     """Through the values, and level beyond the outer knots."""
     edges = np.array([knot.value for knot in knots])
     inside = call("min", call("max", x, edges[0]), edges[-1])

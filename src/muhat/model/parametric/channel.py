@@ -67,7 +67,15 @@ class ParametricLikelihood(CompiledChannel):
         self._functions: dict[Shape, Any] = {}
         # The cost of a nested integral grows with the square of the panels.
         self._is_convolved = any("resolution" in shape.given for shape in description.shape.walk())
-        panels = 4 if len(description.axes) > 1 else 32 if self.calls_python else 4 if self._is_convolved else 16
+        panels = (
+            4
+            if len(description.axes) > 1
+            else 32
+            if self.calls_python
+            else 4
+            if self._is_convolved
+            else 16
+        )
         self.settings = np.array([panels, 0.0, 0.0])
         self._programs = self._compiled()
         with np.errstate(all="ignore"):
@@ -166,7 +174,11 @@ class ParametricLikelihood(CompiledChannel):
             if self.is_binned
             else (self.packed(events, None), events.shape[1] / max(count, 1))
         )
-        finest = min(8 * self.settings[EVEN_PANELS], MAX_EVEN_PANELS) if self._is_convolved else MAX_EVEN_PANELS
+        finest = (
+            min(8 * self.settings[EVEN_PANELS], MAX_EVEN_PANELS)
+            if self._is_convolved
+            else MAX_EVEN_PANELS
+        )
         for panels in (finest, self.settings[EVEN_PANELS]):
             settings[EVEN_PANELS] = panels
             with self.slopes_only_in():
@@ -253,7 +265,9 @@ class ParametricLikelihood(CompiledChannel):
         """Values at the bins' centres are scaled to the expected total, as in RooFit."""
         means = np.maximum(density.at_data().sum(axis=0), 0)
         if self.description.centred and means.any():
-            means *= max(density.shapes_at_data()[0][:, 0].sum(), 0) * self.events_per_unit / means.sum()
+            means *= (
+                max(density.shapes_at_data()[0][:, 0].sum(), 0) * self.events_per_unit / means.sum()
+            )
         return means
 
     def cells(self, points: Floats) -> Cells:

@@ -125,7 +125,9 @@ class Densities(Algebra):
 
     def _density(self, shape: Shape, resolution: Shape | None) -> Density:
         density = self._efficient(shape, resolution)
-        if "shapes" in shape.given and not (_overlaps(shape) or {"efficiency", "period"} & shape.given.keys()):
+        if "shapes" in shape.given and not (
+            _overlaps(shape) or {"efficiency", "period"} & shape.given.keys()
+        ):
             return density
         return self.normalised(density, shape.given["observable"])
 
@@ -277,7 +279,9 @@ class Densities(Algebra):
         for name in formula.columns:
             low, high = self.axes[name.partition("'")[0] if name not in self.axes else name].span
             column = self.graph.column(name)
-            landmarks[name], landmarks[f"{name}!"] = written.landmarks_in(formula, column, high - low)
+            landmarks[name], landmarks[f"{name}!"] = written.landmarks_in(
+                formula, column, high - low
+            )
         return Factor(from_formula(formula), landmarks, integral if separable else None)
 
     def _histogram(
@@ -354,7 +358,9 @@ class Densities(Algebra):
             return [(self._factor(catalogue.smeared_decay(x, **arguments), name),)]
         return [self._by_quadrature(shape, resolution, name, period)]
 
-    def _by_quadrature(self, shape: Shape, resolution: Shape, name: str, period: Sequence[float]) -> tuple[Factor, ...]:
+    def _by_quadrature(
+        self, shape: Shape, resolution: Shape, name: str, period: Sequence[float]
+    ) -> tuple[Factor, ...]:
         """∫ shape(v)·resolution(x − v) dv over all v, so that events migrate into the range too."""
         x, span, everywhere = self.graph.column(name), self.axes[name].span, (-math.inf, math.inf)
         v, u = (self.graph.column(f"{name}'{next(self._numbers)}") for _ in range(2))

@@ -241,8 +241,12 @@ class DensityPrograms:
             if factors:
                 results = [densities.product(term).factor for c in parts for term in c.density]
             else:
-                results = [c.size for c in parts] + [densities.value(c.density).node() for c in parts]
-            return self._plan(results, _limit_names(self.own) if self.blueprint.is_binned else self.own)
+                results = [c.size for c in parts] + [
+                    densities.value(c.density).node() for c in parts
+                ]
+            return self._plan(
+                results, _limit_names(self.own) if self.blueprint.is_binned else self.own
+            )
 
         plan: Plan = self._query(factors, make)
         return plan

@@ -154,7 +154,9 @@ class Plan:
         self._cells = 0
         self.cells, self.rows = Scope(self, -1), Scope(self, 0)
         needed = [n for n in reachable([*results, *cells], lambda _: False) if not n.columns]
-        numbers = dict.fromkeys([graph.zero, graph.node(0.5), *(node for node in needed if node.value is not None)])
+        numbers = dict.fromkeys(
+            [graph.zero, graph.node(0.5), *(node for node in needed if node.value is not None)]
+        )
         self._numbers = np.repeat([node.value for node in numbers], LANES)[::-1]
         for node in numbers:  # the first cell is zero
             self.cells.given(node)

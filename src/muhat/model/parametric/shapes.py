@@ -198,7 +198,8 @@ def _checked(key: str, value: Any) -> Any:
         case "coefficients" | "values" | "knots" | "contents" | "penalty" | "period":
             items = [value] if isinstance(value, str | Real) else value
             return tuple(
-                _input(f"Each of {key}", item, key in ("knots", "penalty", "period")) for item in items
+                _input(f"Each of {key}", item, key in ("knots", "penalty", "period"))
+                for item in items
             )
         case "function" | "edges" | "recursive" | "name":
             return value
@@ -253,7 +254,9 @@ def _check_whole(shape: Shape) -> None:
         raise InputError(f"It needs a coefficient, and its degree is at most {MAX_DEGREE}.")
     if "variable" in given and (shape.kind in _OF_OTHERS or "resolution" in given):
         raise InputError("Only a built-in curve without a resolution takes a variable.")
-    if "period" in given and not ("resolution" in given and (np.diff(given["period"]) > 0).tolist() == [True]):
+    if "period" in given and not (
+        "resolution" in given and (np.diff(given["period"]) > 0).tolist() == [True]
+    ):
         raise InputError("A period is two rising numbers, and goes with a resolution.")
     if given.get("degree", 3) not in (1, 3):
         raise InputError("degree must be 1 or 3.")

@@ -51,7 +51,7 @@ def root_values(request):
 def changes(file, mass, through_hs3, scratch):
     """muhat's and ROOT's."""
     is_card = file.suffix in (".txt", ".dat")
-    model = muhat.load(file, literal=True, mass=mass if is_card else None)
+    model = muhat.load(file, literal=not through_hs3, mass=mass if is_card else None)
     points = nearby_points(model)
     ours, request = (
         np.array([model.nll(point) for point in points]),
@@ -61,7 +61,8 @@ def changes(file, mass, through_hs3, scratch):
         conversion = muhat.to_hs3(model)
         conversion.save(scratch / "model.json")
         renamed = [
-            {conversion.names[name]: value for name, value in point.items()} for point in points
+            {conversion.names.get(name, name): value for name, value in point.items()}
+            for point in points
         ]
         request = {"file": str(scratch / "model.json"), "points": renamed}
     elif is_card:

@@ -21,6 +21,7 @@ from .exact.on_off import onoff as onoff
 from .exact.planning import counting_power as counting_power
 from .exact.planning import sensitivity as sensitivity
 from .fitting.fit import fit as fit
+from .formats.hs3.writer import to_hs3 as to_hs3
 from .formats.load import load as load
 from .formats.pyhf_export.writer import to_pyhf as to_pyhf
 from .formats.saved import save as save
@@ -34,6 +35,8 @@ from .methods.limit import limit as limit
 from .methods.significance import significance as significance
 from .model.building.builder import Builder as Builder
 from .model.building.counting import counting as counting
+from .model.building.couplings import coupling_formulas as coupling_formulas
+from .model.building.couplings import eft_formulas as eft_formulas
 from .model.building.histograms import Template as Template
 from .model.building.morphing import morph as morph
 from .model.building.morphing import morph_template as morph_template

@@ -73,11 +73,46 @@ Literal = Annotated[
 Measurement = Annotated[str | None, typer.Option(help="Default: the first.")]
 
 
+def _reading(
+    measurement: Measurement = None,
+    distribution: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The pdf in a RooWorkspace or an HS3 file.")
+    ] = None,
+    data: Annotated[str | None, typer.Option(metavar="NAME", help="The data set there.")] = None,
+    poi_per_signal: Annotated[
+        bool, typer.Option("--poi-per-signal", help="One strength for each signal of a datacard.")
+    ] = False,
+    poi_map: Annotated[
+        list[str] | None, repeatable("As in Combine's multiSignalModel.", "map=BIN/PROCESS:POI")
+    ] = None,
+    physics: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="For a datacard: hh, eft or a YAML file.")
+    ] = None,
+    keyword: Annotated[
+        list[str] | None, repeatable("Fills a datacard's $WORD.", "WORD=TEXT")
+    ] = None,
+    classes: Annotated[
+        list[str] | None, repeatable("An unknown RooFit class.", "CLASS=FORMULA", "--class")
+    ] = None,
+    literal: Literal = False,
+) -> Arguments:
+    return {
+        "measurement": measurement, "distribution": distribution, "data": data,
+        "poi_per_signal": poi_per_signal, "poi_map": poi_map, "physics": physics,
+        "keywords": pairs(keyword, "WORD=TEXT"), "classes": pairs(classes, "CLASS=FORMULA"),
+        "literal": literal,
+    }  # fmt: skip
+
+
+Reading = Annotated[Arguments, Group(_reading)]
+
+
 def _load(
     model: Annotated[
         Path,
         typer.Argument(
-            metavar="MODEL", help="A pyhf workspace, datacard, HistFactory XML or muhat model."
+            metavar="MODEL",
+            help="A pyhf workspace, datacard, RooWorkspace, HS3, HistFactory XML or muhat model.",
         ),
     ],
     patchset: Patchset = None,
@@ -86,16 +121,13 @@ def _load(
         repeatable("A JSON patch file, or a point's name or values in the patchset."),
     ] = None,
     ignore_digest: IgnoreDigest = False,
-    measurement: Measurement = None,
     mass: Annotated[float | None, typer.Option(help="The signal's mass ($MASS).")] = None,
-    poi_per_signal: Annotated[
-        bool, typer.Option("--poi-per-signal", help="One strength for each signal of a datacard.")
-    ] = False,
-    literal: Literal = False,
+    *,
+    reading: Reading,
 ) -> "muhat.Model":
     return muhat.load(
-        model, patchset=patchset, patch=patch or None, ignore_digest=ignore_digest,
-        measurement=measurement, mass=mass, poi_per_signal=poi_per_signal, literal=literal,
+        model, patchset=patchset, patch=patch or None, ignore_digest=ignore_digest, mass=mass,
+        **reading,
     )  # fmt: skip
 
 

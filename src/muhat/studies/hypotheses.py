@@ -14,18 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muhat.core.arrays import Floats
-from muhat.core.errors import InferenceError, InputError, located
+from muhat.core.errors import InferenceError, InputError, located, require_choice
 from muhat.core.files import PathLike
 from muhat.formats.json_text import read_json
-from muhat.formats.load import load, model_of
+from muhat.formats.load import load, model_of, takes_mass
 from muhat.formats.patches import Patchset
 from muhat.formats.pyhf_json import Background
 from muhat.model.building.morphing import morph
+from muhat.model.editing import edit
 from muhat.model.model import Model
 from muhat.model.usage import Names, matching
 from muhat.model.validate import require_distinct
 
 MAX_POINTS = 100_000
+READING = ("distribution", "data", "poi_per_signal", "poi_map", "physics", "keywords", "classes")
 Coordinates = tuple[Any, ...]
 Reader = Callable[..., Model]
 
@@ -92,30 +94,39 @@ def hypotheses(
     ignore_digest: bool = False,
     measurement: str | None = None,
     literal: bool = False,
+    **reading: Any,
 ) -> Hypotheses:
     """The points of a scan. `scan`, `look_elsewhere` and `scan_posterior` take these arguments.
 
     source: a background workspace, with `patchset`; a function that returns a model; a file that
         depends on the mass, or whose name holds $MASS (or another label in capitals); or
         {value(s): file or model}, which is morphed to the masses in `over`, if there are any.
-    over: masses, a grid {label: values}, or a list of points {label: value}.
+    over: masses, a grid {label: values}, or a list of points {label: value}. With one model or
+        file, any other label is a parameter, which is held at each of its values.
     labels: the names of the keys of such a mapping, or of plain values. The default is "mass".
     only: the names or globs of the points to keep.
-    literal: read files and workspaces as `load` does with it.
+    measurement, literal, reading: files are read with these options of `load`, such as `physics`.
     """
     named = None if labels is None else (labels,) if isinstance(labels, str) else tuple(labels)
-    read = partial(load, measurement=measurement, literal=literal)
-    if literal and _is_made(source):
-        raise InputError("literal applies to files and workspaces. Give it where models are made.")
+    for name in reading:
+        require_choice("option", name, READING)
+    read = partial(load, measurement=measurement, literal=literal, **reading)
+    given = [name for name, value in {**reading, "literal": literal}.items() if value]
+    if given and _is_made(source):
+        raise InputError(
+            f"{given[0]} applies to files and workspaces. Give it where models are made."
+        )
     if isinstance(source, Hypotheses):
         found = source
     elif patchset is not None:
+        if others := [name for name in given if name != "literal"]:
+            raise InputError(f"The option {others[0]!r} does not apply to a patchset.")
         if over is not None:
             raise InputError("A patchset has its own points. Choose among them with only.")
         found = _from_patchset(source, patchset, ignore_digest, measurement, literal)
     elif isinstance(source, Mapping) and "channels" not in source:
         found = _from_mapping(source, over, named, read)
-    elif over is None or not (callable(source) or isinstance(source, str | os.PathLike)):
+    elif over is None or not (callable(source) or isinstance(source, str | os.PathLike | Model)):
         raise InputError(
             "A scan needs a workspace with a patchset, files by mass, or a file or function with "
             "the values to scan over."
@@ -126,7 +137,7 @@ def hypotheses(
         build = (
             partial(_called, source, names if by_name else None)
             if callable(source)
-            else partial(_loaded, source, names, read)
+            else _stepping(source, names, read)
         )
         found = _built(names, points, build)
     return _chosen(found, only)
@@ -136,7 +147,7 @@ def _is_made(source: Any) -> bool:
     """Whether the source holds or returns models, which are not read again."""
     if isinstance(source, Mapping):
         return any(isinstance(item, Model) for item in source.values())
-    return callable(source) or isinstance(source, Hypotheses)
+    return callable(source) or isinstance(source, Hypotheses | Model)
 
 
 def _chosen(found: Hypotheses, only: Names) -> Hypotheses:
@@ -211,8 +222,37 @@ def _loaded(source: Any, labels: tuple[str, ...], read: Reader, values: Coordina
     path = Path(
         Template(os.fspath(source)).safe_substitute({k: f"{v:.12g}" for k, v in at.items()})
     )
-    takes_mass = path.suffix.lower() not in (".json", ".xml")
-    return read(path, mass=at.get("MASS") if takes_mass else None)
+    return read(path, mass=at.get("MASS") if takes_mass(path) else None)
+
+
+def _stepping(source: Any, labels: tuple[str, ...], read: Reader) -> Callable[[Coordinates], Model]:
+    """Labels that choose no file and set no mass are parameters."""
+    of_file = set()
+    if not isinstance(source, Model):
+        of_file = {*Template(os.fspath(source)).get_identifiers(), *["MASS"] * takes_mass(source)}
+    held = [label for label in labels if label.upper() not in of_file]
+    if len(held) == len(labels):
+        source = source if isinstance(source, Model) else read(source)
+        held = ["MH" if n == "mass" and "MH" in source.parameters else n for n in held]
+        for name in held:
+            source.parameters.index(name)
+        labels = tuple(held)
+    return partial(_held, partial(_loaded, source, labels, read), labels, held)
+
+
+def _held(
+    build: Callable[[Coordinates], Model],
+    labels: tuple[str, ...],
+    held: list[str],
+    values: Coordinates,
+) -> Model:
+    model, at = build(values), dict(zip(labels, values, strict=True))
+    if not held:
+        return model
+    pois = [name for name in model.description.pois if name not in held]
+    # The values that were asked for count, whatever the parameter's range.
+    ranges = dict.fromkeys(held, (-math.inf, math.inf))
+    return edit(model, bounds=ranges, fix={name: at[name] for name in held}, poi=pois)
 
 
 def _from_mapping(

@@ -21,7 +21,7 @@ from muhat.methods.hypotest import METHODS as TEST_METHODS
 from muhat.methods.limit import METHODS as LIMIT_METHODS
 from muhat.model.usage import Names, listed
 from muhat.studies.exclusion import cls_margins, exclusion, limit_margins, spans_a_plane
-from muhat.studies.hypotheses import Hypotheses, hypotheses
+from muhat.studies.hypotheses import READING, Hypotheses, hypotheses
 from muhat.studies.scan_point import VERBS, Recipe, ScanPoint, unpacked
 from muhat.studies.scan_result import TEST, Scan
 from muhat.toys.executors import Parcel, thread_count
@@ -97,7 +97,8 @@ def with_hypotheses(
 ) -> tuple[Hypotheses, dict[str, Any]]:
     """The hypotheses, and the options that are neither None nor theirs."""
     given = {name: option for name, option in options.items() if option is not None}
-    own = {name: given.pop(name) for name in signature(hypotheses).parameters if name in given}
+    names = (*signature(hypotheses).parameters, *READING)
+    own = {name: given.pop(name) for name in names if name in given}
     return hypotheses(source, over, **own), given
 
 

@@ -17,17 +17,20 @@ Output = Annotated[Path, typer.Option("--output", "-o", help="The .json file to 
 def convert(
     model: LoadedModel,
     output: Output,
-    to: Annotated[str, typer.Option(help="The format: pyhf or muhat.")] = "pyhf",
+    to: Annotated[
+        str | None, typer.Option(help="pyhf, hs3 or muhat. Default: hs3 for *.hs3.json, else pyhf.")
+    ] = None,
     approximate: Annotated[
         bool, typer.Option("--approximate", help="Allow changes to the likelihood, and list them.")
     ] = False,
 ) -> Shown:
-    """Write a model as a pyhf workspace or a muhat model."""
+    """Write a model as a pyhf workspace, in HS3 or as a muhat model."""
 
-    require_choice("format", to, ("pyhf", "muhat"))
+    to = to or ("hs3" if output.name.lower().endswith(".hs3.json") else "pyhf")
+    require_choice("format", to, ("pyhf", "hs3", "muhat"))
     if to == "muhat":
         return muhat.save(model, output)
-    conversion = muhat.to_pyhf(model, approximate=approximate)
+    conversion = (muhat.to_hs3 if to == "hs3" else muhat.to_pyhf)(model, approximate=approximate)
     conversion.save(output)
     return conversion
 
@@ -155,6 +158,6 @@ def _fitted(model: "muhat.Model", fixed: dict[str, list[float]] | None) -> Any:
 
 
 def _load_at(path: str, mass: float | None, literal: bool) -> "muhat.Model":
-    """Workspaces and XML have no mass to set."""
-    takes_mass = Path(path).suffix.lower() not in (".json", ".xml")
-    return muhat.load(path, mass=mass if takes_mass else None, literal=literal)
+    from muhat.formats.load import takes_mass
+
+    return muhat.load(path, mass=mass if takes_mass(path) else None, literal=literal)

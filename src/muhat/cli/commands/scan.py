@@ -34,8 +34,8 @@ def _hypotheses(
         list[str],
         typer.Argument(
             metavar="MODEL...",
-            help="A background workspace; a model that depends on the mass, or has $MASS in its "
-            "name; or several, as MASS=FILE or M1,M2=FILE.",
+            help="A background workspace; a model that depends on the mass or a parameter, or has "
+            "$MASS in its name; or several, as MASS=FILE or M1,M2=FILE.",
         ),
     ],
     patchset: options.Patchset = None,
@@ -44,21 +44,22 @@ def _hypotheses(
     ] = None,
     over: Annotated[
         list[str] | None,
-        repeatable("A side of a grid, for $NAME in the file's name.", "NAME=VALUES"),
+        repeatable(
+            "A side of a grid: a parameter to hold, or $NAME in the file's name.", "NAME=VALUES"
+        ),
     ] = None,
     label: Annotated[list[str] | None, repeatable("The name of M1, M2...")] = None,
     only: Annotated[list[str] | None, repeatable("A name or glob of the points to keep.")] = None,
     ignore_digest: options.IgnoreDigest = False,
-    measurement: options.Measurement = None,
-    literal: options.Literal = False,
+    *,
+    reading: options.Reading,
 ) -> Any:
     sides = [f"mass={mass}"] * (mass is not None) + (over or [])
     grid = {name: numbers(text) for name, text in pairs(sides, "NAME=VALUES").items()}
     single = len(models) == 1 and ("=" not in models[0] or patchset or grid)
     return muhat.hypotheses(
         models[0] if single else _files_by_point(models), grid or None, patchset=patchset,
-        labels=label or None, only=only or (), ignore_digest=ignore_digest, measurement=measurement,
-        literal=literal,
+        labels=label or None, only=only or (), ignore_digest=ignore_digest, **reading,
     )  # fmt: skip
 
 

@@ -112,10 +112,8 @@ def _codes(m: Fields, default: int) -> list[int]:
 
 def _mixture(m: Fields) -> Any:
     pdfs, coefficients = m["summands"], m.get("coefficients", [])
-    if penalised := m.document.choices.get(m.raw["name"]):
-        return graph.Choice(
-            m.document.ref(penalised["index"]), pdfs, [*map(float, penalised["penalties"])]
-        )
+    if index := m.document.choices.get(m.raw["name"]):
+        return graph.Choice(m.document.ref(index), pdfs, [0.0] * len(pdfs))
     return graph.Mixture(
         pdfs, coefficients, bool(m.raw.get("extended", len(coefficients) in (0, len(pdfs))))
     )

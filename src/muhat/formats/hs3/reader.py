@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from muhat.core.errors import InputError, located, require_choice, unknown
+from muhat.core.parameters import Parameter
 from muhat.formats.hs3.objects import TYPES, Fields, axes_of, binned, bound_of
 from muhat.formats.roofit import graph
 from muhat.formats.roofit.data import Data
@@ -50,7 +52,17 @@ def describe_hs3(
     """
     with _well_formed():
         likelihood = Document(document).likelihood(measurement, distribution, data)
-    return described(likelihood)
+    description = described(likelihood)
+    parameters = dict(description.parameters)
+    with _well_formed():
+        # The standard has no discrete choices, so muhat keeps its own beside it.
+        for name, values in (
+            (document.get("misc") or {}).get("muhat", {}).get("penalties", {}).items()
+        ):
+            if isinstance(own := parameters.get(name), Parameter) and own.penalties:
+                pairs = zip(own.penalties, map(float, values), strict=True)
+                parameters[name] = own._replace(penalties=tuple(value for _, value in pairs))
+    return replace(description, parameters=parameters)
 
 
 def _by_name(document: Entry, *sections: str) -> dict[str, Entry]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from muhat.core.formula import functions_in_order, parse, quoted
 from muhat.core.parameters import Parameter, Uniform, components
+from muhat.formats.conversion import Changes
 from muhat.model.building.simulation import summed_errors
 from muhat.model.building.uncertainties import bin_parameters
 from muhat.model.description import BinFactor, Channel, Description, HistoSys, NormSys, Sample
 from muhat.model.usage import all_samples, per_bin_names, scaling_names, with_samples
 
 # Each kind of change to the likelihood, with the names that it concerns.
-Changes = defaultdict[str, list[str]]
 
 
 # A number, and the distinct parameters that it is multiplied by.

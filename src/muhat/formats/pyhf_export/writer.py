@@ -2,15 +2,13 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from muhat.core.errors import InputError
-from muhat.core.files import PathLike
 from muhat.core.parameters import Gaussian, Parameter, Poisson, components
-from muhat.core.result import UNEXPORTED, Result, Table
+from muhat.formats.conversion import Changes, Conversion, accepted, sentences
 from muhat.formats.pyhf_export import rewriting
 from muhat.formats.pyhf_export.linearising import linearised
 from muhat.formats.pyhf_export.modifiers import (
@@ -23,7 +21,6 @@ from muhat.formats.pyhf_export.modifiers import (
     roles_of,
 )
 from muhat.formats.pyhf_json import FACTOR, GAMMA, UNIT_GAUSSIAN
-from muhat.formats.saved import write_json
 from muhat.model.conventions import floored_samples
 from muhat.model.description import Description
 from muhat.model.model import Model, templates_of
@@ -43,55 +40,22 @@ _DEFAULTS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Conversion(Result):
-    """`approximations` are the changes to the likelihood; `warnings` are any other losses."""
-
-    workspace: dict[str, Any] = field(metadata=UNEXPORTED)
-    approximations: tuple[str, ...]
-
-    def save(self, file: PathLike) -> None:
-        write_json(self.workspace, file)
-
-    def tables(self) -> list[Table]:
-        same = "The likelihood is the same, up to a constant, wherever no sample turns negative."
-        lines = self.approximations or (same,)
-        title = f"{'Approximate' if self.approximations else 'Exact'} pyhf workspace"
-        return [Table(title, (), [(line,) for line in lines])]
-
-
 def to_pyhf(model: Model, *, approximate: bool = False) -> Conversion:
     """The model as a pyhf workspace. It is refused if that needs an unasked approximation."""
     original = templates_of(model, "pyhf's format")
-    changes: rewriting.Changes = defaultdict(list)
+    changes: Changes = defaultdict(list)
     description, roles = _restated(original, changes)
-    losses: rewriting.Changes = defaultdict(list)
+    losses: Changes = defaultdict(list)
     workspace = _workspace(description, roles, changes, losses)
     losses[_NO_FLOORS] += floored_samples(original)
-    approximations = _sentences(changes)
-    if approximations and not approximate:
-        raise InputError(
-            f"pyhf cannot express this likelihood exactly. {' '.join(approximations)} "
-            "To accept these changes, give approximate=True (--approximate)."
-        )
     return Conversion(
-        method="approximate" if approximations else "exact",
+        **accepted(changes, approximate, "pyhf"),
         workspace=workspace,
-        approximations=approximations,
-        warnings=(*original.warnings, *_sentences(losses)),
+        warnings=(*original.warnings, *sentences(losses)),
     )
 
 
-def _sentences(changes: rewriting.Changes) -> tuple[str, ...]:
-    return tuple(f"{what}: {_some(names)}." for what, names in changes.items() if names)
-
-
-def _some(names: list[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:6]) + (f" and {len(distinct) - 6} more" if distinct[6:] else "")
-
-
-def _restated(description: Description, changes: rewriting.Changes) -> tuple[Description, Roles]:
+def _restated(description: Description, changes: Changes) -> tuple[Description, Roles]:
     description = rewriting.with_additive_templates(description, changes)
     description = rewriting.without_pools(description, changes)
     description = rewriting.without_uniform_rates(description, changes)
@@ -105,7 +69,7 @@ def _restated(description: Description, changes: rewriting.Changes) -> tuple[Des
 
 
 def _workspace(
-    description: Description, roles: Roles, changes: rewriting.Changes, losses: rewriting.Changes
+    description: Description, roles: Roles, changes: Changes, losses: Changes
 ) -> dict[str, Any]:
     used = used_names(description.channels, {})
     written = {
@@ -201,9 +165,7 @@ def _needs_no_bounds(parameter: Parameter, kind: str) -> bool:
     return held and is_open and lower <= parameter.start <= upper
 
 
-def _setting(
-    name: str, parts: list[Parameter], kind: str, losses: rewriting.Changes
-) -> dict[str, Any]:
+def _setting(name: str, parts: list[Parameter], kind: str, losses: Changes) -> dict[str, Any]:
     setting = {"name": name, "inits": [float(part.start) for part in parts]}
     free = [part for part in parts if not part.fixed]
     if any(isinstance(p.constraint, Poisson) and p.constraint.prior_power for p in free):
@@ -217,7 +179,7 @@ def _setting(
 
 
 def _scalar_setting(
-    name: str, parameter: Parameter, kind: str, description: Description, losses: rewriting.Changes
+    name: str, parameter: Parameter, kind: str, description: Description, losses: Changes
 ) -> dict[str, Any]:
     if name in description.pois and parameter.constraint is None:
         if math.isfinite(parameter.upper):
@@ -235,7 +197,7 @@ def _scalar_setting(
 
 
 def _per_bin_setting(
-    name: str, parts: list[Parameter], entry: PerBin, losses: rewriting.Changes
+    name: str, parts: list[Parameter], entry: PerBin, losses: Changes
 ) -> dict[str, Any]:
     setting = _setting(name, parts, entry.kind, losses)
     fixed = np.array([part.fixed for part in parts])

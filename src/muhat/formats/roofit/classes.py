@@ -651,7 +651,11 @@ ROOFIT: dict[str, Entry] = {
     "RooPoisson": lambda m: Counting(m["x"], m["mean"], not m["_noRounding"]),
     "RooMultiVarGaussian": lambda m: MultiGaussian(m["_x"], m["_mu"], m["_cov"]),
     "RooDecay": _decay,
-    "RooGaussModel": _curve("gaussian", "x", mean="mean*msf", sigma="sigma*ssf"),
+    "RooGaussModel": lambda m: Curve(
+        "gaussian",
+        m["x"],
+        {"mean": Product([m["mean"], m["msf"]]), "sigma": Product([m["sigma"], m["ssf"]])},
+    ),
     "RooTruthModel": lambda m: NoResolution(m["x"]),
     "RooAddModel": _mixture,
     "RooFFTConvPdf": _fft_convolution,

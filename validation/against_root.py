@@ -97,9 +97,10 @@ def main():
             failed = True
             continue
         agrees = bool((np.abs(ours - theirs) <= np.maximum(0.01, 1e-3 * np.abs(theirs))).all())
+        verdict = "agrees" if agrees else "DIFFERS"
         gap = np.abs(ours - theirs).max()
         print(
-            f"{file}: {'agrees' if agrees else 'DIFFERS'}, by {gap:.2g} in {np.abs(theirs).max():.4g}",
+            f"{file}: {verdict}, by {gap:.2g} in {np.abs(theirs).max():.4g}",
             flush=True,
         )
         failed |= not agrees

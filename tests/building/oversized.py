@@ -227,7 +227,7 @@ CASES = {
         lambda: reduce(lambda s, _: Shape("product", shapes=[s]), range(11), Shape("uniform")),
     ),
     "repeated shapes": (
-        "10,000 shapes",
+        "20,000 shapes",
         lambda: reduce(lambda s, _: Shape("product", shapes=[s] * 100), range(9), Shape("uniform")),
     ),
     "long formula": ("200,000 characters", lambda: built("mu+" * 10**5 + "1")),
@@ -263,7 +263,7 @@ CASES = {
     "XML inputs": ("10000 times", lambda: xml(xml_sample(""), copies=10**4, bins=10**5)),
     "XML per-bin factors": ("000 parameters", lambda: xml(xml_sample(GAMMAS), bins=10**5)),
     "count": ("1e+12", lambda: muhat.counting(observed=1e13)),
-    "shapes": ("100 Shapes", lambda: events([FLAT] * 101)),
+    "shapes": ("1000 Shapes", lambda: events([FLAT] * 1001)),
     "degree": ("at most 15", lambda: Shape("chebyshev", coefficients=[0] * 16)),
     "own parameters": (
         "2,000 parameters",

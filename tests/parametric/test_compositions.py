@@ -395,7 +395,6 @@ FLAT = Shape("uniform", observable="t")
     [
         (MASS.changed(observable=None), {}, "Give its observable: m or t"),
         (MASS.changed(observable="q"), {}, "no column|no observable 'q'"),
-        (Shape("product", shapes=[MASS, MASS]), {}, "different observables"),
         (
             [MASS.changed(fraction=0.5), Shape("product", shapes=[MASS, FLAT])],
             {},

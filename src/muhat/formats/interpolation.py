@@ -92,7 +92,8 @@ class NamedFormulas:
             "quadratic": f"pow({theta}, 2)",
             "bridge": f"4*pow({theta}, 2)/(1 + 3*abs({theta}))",
         }.get(scheme) or (
-            f"where({square} < 1, {smooth / 8!r}*{square}*(15 + {square}*(3*{square} - 10)), abs({theta}))"
+            f"where({square} < 1, {smooth / 8!r}*{square}*(15 + {square}*(3*{square} - 10)), "
+            f"abs({theta}))"
         )
         return self.shared("even", text)
 

@@ -123,8 +123,9 @@ def _described(document: Any, options: dict[str, Any]) -> Description:
         "distributions" in document or "hs3_version" in str(document.get("metadata"))
     ):
         _refuse_others(options, _WORKSPACE, "an HS3 file")
-        description = import_module("muhat.formats.hs3.reader").describe_hs3(document, **options)
-        return description
+        from muhat.formats.hs3.reader import describe_hs3
+
+        return describe_hs3(document, **options)
     _refuse_others(options, {"patchset", "patch", "ignore_digest", "measurement"}, "a workspace")
     measurement = options.pop("measurement", None)
     workspace, warnings = patched(document, **options)

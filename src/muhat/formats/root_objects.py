@@ -157,7 +157,7 @@ class Layouts(dict[tuple[str, int], list[Field]]):
     """
 
     def __init__(self, key: Any) -> None:
-        self._stored = {}
+        self._stored: dict[Any, Any] = {}
         for item in _WITHOUT_HEADER["TList"][0](Record(key, None), 0):
             if item.kind == "TStreamerInfo":
                 self._stored |= {(item.name, item[k]): item for k in ("fCheckSum", "fClassVersion")}

@@ -149,7 +149,7 @@ def _morphed(
             else couplings_in(process, couplings)
         )
         groups[stem][process] = point
-    found = {}
+    found: dict[str, str] = {}
     for points in groups.values():
         # A coupling that no sample of the group names cannot be varied in it.
         held = {

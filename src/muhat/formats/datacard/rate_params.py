@@ -8,7 +8,7 @@ from muhat.formats.datacard.card import Card, RateParam
 
 
 def deciding_definitions(card: Card) -> dict[str, RateParam]:
-    """An import wins, then a free parameter, then a formula; of equals, the first that Combine meets."""
+    """An import wins, then a free parameter, then a formula. Of equals, Combine takes the first."""
     by_name = defaultdict(list)
     for each in card.rate_params:
         if each.name not in card.imports:

@@ -176,7 +176,7 @@ def _settled(sample: Sample) -> Sample:
 def morphs_of(
     column: Column, effects: Effects, templates: CardTemplates
 ) -> tuple[list[NormSys], list[tuple[Row, float, str]]]:
-    """The `shape?` rows that have no templates, as rates; and the rest, with their templates' name."""
+    """The `shape?` rows without templates, as rates; and the rest, with their templates' name."""
     rates, morphs = [], []
     for row, entry, name in effects.shapes:
         if row.kind.endswith("?") and not templates.has_variation(*column[:2], f"{name}Up"):

@@ -1,6 +1,5 @@
 """A datacard's histograms from a table, with a row for each bin."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,9 +31,9 @@ class ShapeTable:
         words = address.partition(",")[0].split(":")
         key = tuple(map(_key, words + ["nominal"] * (len(words) < 3)))
         if len(key) not in self._rows:
-            self._rows[len(key)] = rows = defaultdict(list)
+            rows = self._rows[len(key)] = {}
             for row, own in enumerate(zip(*self._labels[: len(key)], strict=True)):
-                rows[own].append(row)
+                rows.setdefault(own, []).append(row)
         return self._rows[len(key)].get(key, [])
 
     def has(self, address: str) -> bool:

@@ -219,9 +219,9 @@ class CardTemplates:
             text = text.replace("$MASS", str(float(self.mass)).removesuffix(".0"))
         for word in sorted(self._keywords, key=len, reverse=True):
             text = text.replace(f"${word}", str(self._keywords[word]))
-        if word := re.search(r"\$([A-Z][A-Z0-9]*)", text):
+        if left := re.search(r"\$([A-Z][A-Z0-9]*)", text):
             raise InputError(
-                f"It uses {word[0]}, so it needs that keyword (--keyword {word[1]}=VALUE)."
+                f"It uses {left[0]}, so it needs that keyword (--keyword {left[1]}=VALUE)."
             )
         return text
 
@@ -241,12 +241,12 @@ def _as_histogram(named: Named) -> Histogram | None:
             values, variances, axes, (), float(data.weights.sum()), True, tuple(data.variables)
         )
     if named.kind == "RooHistPdf" and isinstance(named.node, graph.Histogram):
-        xs, axes, values = named.node.steps
+        xs, edges, values = *named.node.steps[:2], np.asarray(named.node.steps.values)
         if all(x.kind == "RooRealVar" for x in xs) and (total := values.sum()) > 0:
             return Histogram(
                 values / total,
                 0 * values,
-                tuple(axes),
+                tuple(edges),
                 observables=tuple(x.name for x in xs),
                 is_density=True,
             )

@@ -33,7 +33,7 @@ from muhat.model.parametric.shapes import Shape
 
 
 class Process(NamedTuple):
-    """A histogram, which `sample` holds as a template; or a pdf, whose yield is that of `sample`."""
+    """A histogram, which is the template of `sample`; or a pdf, whose yield is that of `sample`."""
 
     sample: Sample
     shape: Histogram | Ref
@@ -135,11 +135,11 @@ def pdf_sample(
         raise InputError(
             f"As in Combine, the {pdf} cannot be extended. Its yield is {pdf.name}_norm."
         )
-    if isinstance(node, graph.Mixture) and len(node.coefficients) == len(node.pdfs):
-        if abs((total := sum(map(translator.value, node.coefficients))) - 1) > 1e-4:
-            raise InputError(
-                f"As in Combine, the coefficients of the {pdf} must add up to 1, not {total:g}."
-            )
+    is_whole = isinstance(node, graph.Mixture) and len(node.coefficients) == len(node.pdfs)
+    if is_whole and abs((total := sum(map(translator.value, node.coefficients))) - 1) > 1e-4:
+        raise InputError(
+            f"As in Combine, the coefficients of the {pdf} must add up to 1, not {total:g}."
+        )
     rates, morphs = morphs_of(column, effects, templates)
     sample = counted_sample(column, replace(effects, rates=[*effects.rates, *rates], shapes=[]))
     if not morphs:
@@ -188,10 +188,10 @@ def workspace_channel(
             with located(f"process {process.sample.name!r}"):
                 samples.append(_template(grid, process))
         if data is None:
-            variables = {
+            axes = {
                 n: graph.Variable(e[0], e[0], e[-1], bins=e) for n, e in zip(*first, strict=True)
             }
-            data = Data(variables, None, np.zeros(len(grid.volumes)))
+            data = Data(axes, None, np.zeros(len(grid.volumes)))
         return template_channel(name, grid, samples, data)
     if data is None:
         raise InputError(

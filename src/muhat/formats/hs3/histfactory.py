@@ -12,7 +12,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located, require_choice, unknown
 from muhat.formats.roofit import graph
-from muhat.formats.roofit.classes import CLASSES
+from muhat.formats.roofit.catalogue import CLASSES
 from muhat.formats.roofit.graph import Named, Ref, Variable
 
 if TYPE_CHECKING:
@@ -62,7 +62,11 @@ class _Channel:
         return found
 
     def sample(self, fields: Mapping[str, Any]) -> graph.Product:
-        nominal, factors, morphs = self.steps(self.bins(fields["data"]["contents"])), [], []
+        nominal, factors, morphs = (
+            self.steps(self.bins(fields["data"]["contents"])),
+            [],
+            list[tuple[Any, ...]](),
+        )
         for modifier in fields.get("modifiers", ()):
             kind = modifier["type"]
             with located(f"{kind} {modifier.get('name', modifier.get('parameter', ''))!r}"):
@@ -74,9 +78,8 @@ class _Channel:
                     morphs.append((self.alpha(modifier), *sides, _code(modifier)))
                 else:
                     factors.append(self.factor(kind, modifier))
-        template = (
-            graph.Morph(nominal, *map(list, zip(*morphs, strict=True)), True) if morphs else nominal
-        )  # type: ignore[call-arg, arg-type]
+        thetas, downs, ups, codes = ([morph[k] for morph in morphs] for k in range(4))
+        template = graph.Morph(nominal, thetas, downs, ups, codes, True) if morphs else nominal
         return graph.Product([template, self.per_volume, *factors])
 
     def factor(self, kind: str, modifier: Mapping[str, Any]) -> Ref:
@@ -142,10 +145,10 @@ class _Channel:
             upper = 1 + 5 * width if family else 1000.0
             theta = self.document.variable(name, Variable(1.0, 0.0, upper, not width > 0))
             own = (
-                modifier | {"constraint": modifier["constraints"][b]}
+                {**modifier, "constraint": modifier["constraints"][b]}
                 if isinstance(modifier.get("constraints"), list)
                 else modifier
-            )  # type: ignore[operator]
+            )
             if width > 0 or own is not modifier:
                 self.constrain(theta, own, family, 1.0, width)
             elif isinstance(theta.node, Variable):  # a bin without an error has no freedom

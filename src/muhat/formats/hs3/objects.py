@@ -10,7 +10,8 @@ from muhat.core.errors import InputError
 from muhat.core.formula import names_in
 from muhat.formats.hs3.histfactory import histfactory_channel
 from muhat.formats.roofit import graph
-from muhat.formats.roofit.classes import CLASSES, density
+from muhat.formats.roofit.catalogue import CLASSES
+from muhat.formats.roofit.classes import density
 from muhat.formats.roofit.data import Data
 from muhat.formats.roofit.graph import Variable
 from muhat.formats.tformula import translate
@@ -197,7 +198,10 @@ TYPES: dict[str, Callable[[Fields], Any]] = {
     "histogram": _histogram,
     "step": _step,
     "spline": _spline,
-    "binwidth": _as("RooBinWidthFunction", _histFunc="histogram", _divideByBinWidth=_flag("divideByBinWidth", True)),
+    "binwidth": _as(
+        "RooBinWidthFunction", _histFunc="histogram",
+        _divideByBinWidth=_flag("divideByBinWidth", True),
+    ),
     "binvolume": _as("RooBinWidthFunction", _histFunc="histogram", _divideByBinWidth=False),
     "inverse_binvolume": _as("RooBinWidthFunction", _histFunc="histogram", _divideByBinWidth=True),
     "interpolation0d": _as(
@@ -249,7 +253,9 @@ TYPES: dict[str, Callable[[Fields], Any]] = {
     "bincounts_extended_dist": lambda m: graph.InBins(_EXTENDED(m)),
     "bincounts_density_dist": lambda m: graph.InBins(graph.Density(m["density"], True)),
     "binsampling_dist": _as("RooBinSamplingPdf", _pdf="pdf"),
-    "decay_dist": _as("RooDecay", _t="t", _tau="tau", _model="resolutionModel", _type=_flag("decayType", 0)),
+    "decay_dist": _as(
+        "RooDecay", _t="t", _tau="tau", _model="resolutionModel", _type=_flag("decayType", 0)
+    ),
     "fft_conv_pdf": _as(
         "RooFFTConvPdf", _x="conv_var", _xprime="conv_func", _pdf1="pdf1", _pdf2="pdf2",
         _bufFrac=_flag("bufferFraction", 0.1), _bufStrat=0,

@@ -113,9 +113,13 @@ class Output:
     def finish(self) -> Mapping[str, list[Entry]]:
         functions = self.formulas.functions
         self.sections["functions"] += [
-            {"name": self.name(own), "type": "generic_function", "expression": self._spelled(functions[own])}
+            {
+                "name": self.name(own),
+                "type": "generic_function",
+                "expression": self._spelled(functions[own]),
+            }
             for own in functions_in_order(self._needed, functions)
-        ]  # fmt: skip
+        ]
         return self.sections
 
 

@@ -207,7 +207,7 @@ class Document:
             pairs = list(zip(own["distributions"], own["data"], strict=True))
         else:
             own, pairs = {}, self._pairs(distribution, data)
-        terms, auxiliary = [], {}
+        terms, auxiliary = [], dict[str, float]()
         constraints = self.ref(
             [*own.get("aux_distributions", ()), *analysis.get("aux_likelihood_terms", ())]
         )
@@ -278,8 +278,9 @@ class Document:
                 strict=True,
             )
             return [(name, f"{data}_{label}") for name, label in parts]
-        used = {word for entry in self.objects.values() for key, value in entry.items() if key != "name"
-                for word in (value if isinstance(value, list) else [value]) if isinstance(word, str)}  # fmt: skip
+        values = [v for entry in self.objects.values() for key, v in entry.items() if key != "name"]
+        words = (word for v in values for word in (v if isinstance(v, list) else [v]))
+        used = {word for word in words if isinstance(word, str)}
         names = (
             self._distributions
             if distribution

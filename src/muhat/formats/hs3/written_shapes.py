@@ -23,19 +23,22 @@ _TYPES = {
     "exponential": ("exponential_dist", {"x": "x", "c": "-slope"}),
     "landau": ("landau_dist", {"x": "x", "mean": "mean", "sigma": "width"}),
     "bifurcated_gaussian": (
-        "bifurkated_gaussian_dist", {"x": "x", "mean": "mean", "sigmaL": "sigma", "sigmaR": "sigma_high"},
+        "bifurkated_gaussian_dist",
+        {"x": "x", "mean": "mean", "sigmaL": "sigma", "sigmaR": "sigma_high"},
     ),
-}  # fmt: skip
+}
 _Z = "((x - mean)/where(x < mean, sigma, sigma_high))"
 _U = "((x - mean)/width)"
 _FORMULAS = {
     "gaussian": f"exp(-pow({_Z}, 2)/2)",
     "bifurcated_gaussian": f"exp(-pow({_Z}, 2)/2)",
-    "crystal_ball": f"where({_Z} < -alpha, exp(-alpha*alpha/2)*pow(1 - alpha*({_Z} + alpha)/n, -n), "
+    "crystal_ball": f"where({_Z} < -alpha, exp(-alpha*alpha/2)"
+    f"*pow(1 - alpha*({_Z} + alpha)/n, -n), "
     f"where({_Z} > alpha_high, exp(-alpha_high*alpha_high/2)"
     f"*pow(1 + alpha_high*({_Z} - alpha_high)/n_high, -n_high), exp(-pow({_Z}, 2)/2)))",
     "breit_wigner": f"1/(1 + 4*pow({_U}, 2))",
-    "johnson": f"exp(-pow(gamma + delta*log({_U} + sqrt(1 + pow({_U}, 2))), 2)/2)/sqrt(1 + pow({_U}, 2))",
+    "johnson": f"exp(-pow(gamma + delta*log({_U} + sqrt(1 + pow({_U}, 2))), 2)/2)"
+    f"/sqrt(1 + pow({_U}, 2))",
     "exponential": "exp(slope*(x - low))",
     "power_law": "pow(x/low, power)",
     "argus": "where(x < endpoint, max(x, 0)*pow(1 - pow(x/endpoint, 2), power)"
@@ -48,7 +51,8 @@ _SIDES = ("positive", "both", "negative")  # in the order of ROOT's codes
 _VOIGT = (
     f"v/{2 * math.pi!r}*("
     + "+".join(f"{math.exp(-n * n / 4)!r}/(pow(u - ({n / 2}), 2) + v*v)" for n in range(-12, 13))
-    + ") + where(v < 6.28, 2*exp(v*v - u*u)*(cos(2*u*v) - g*cos(f - 2*u*v))/(1 - 2*g*cos(f) + g*g), 0)"
+    + ") + where(v < 6.28, 2*exp(v*v - u*u)*(cos(2*u*v) - g*cos(f - 2*u*v))"
+    + "/(1 - 2*g*cos(f) + g*g), 0)"
 )
 
 

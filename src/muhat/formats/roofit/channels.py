@@ -1,7 +1,8 @@
 """A RooFit density with its data as channels: of templates where it is made of histograms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -163,12 +164,17 @@ def _of_shapes(
 
 
 def parametric_channel(
-    name: str, parts: Sequence[tuple[Shape, bool]], variables: dict, data: Data, warnings: list[str]
+    name: str,
+    parts: Sequence[tuple[Shape, bool]],
+    variables: Mapping[str, Any],
+    data: Data,
+    warnings: list[str],
 ) -> ParametricChannel:
     """Each shape comes with whether it is integrated over bins. `variables` have the ranges."""
     names = [own for own in data.variables if own in variables]
     for own in variables:
-        data.edges(own) if own not in names or not isinstance(variables[own], Variable) else None
+        if own not in names or not isinstance(variables[own], Variable):
+            data.edges(own)  # refuses it by name
     ranges = [(variables[own].lower, variables[own].upper) for own in names]
     if empty := [own for own, (low, high) in zip(names, ranges, strict=True) if not low < high]:
         raise InputError(f"The observable {empty[0]!r} has an empty range.")
@@ -179,7 +185,8 @@ def parametric_channel(
             counts, outside = data.histogram(names, edges)  # type: ignore[arg-type]
             if outside:
                 warnings.append(
-                    f"In channel {name!r}, {outside:g} events lie outside the range, and are not used."
+                    f"In channel {name!r}, {outside:g} events lie outside the range, "
+                    "and are not used."
                 )
             observables = tuple(map(Observable, names, ((ends,) for ends in ranges), edges))
             centred = tuple(k for k, (_, integrated) in enumerate(parts) if not integrated)

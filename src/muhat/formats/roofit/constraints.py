@@ -1,7 +1,7 @@
 """The factors of a RooFit likelihood that depend on no observable, as constraints."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -117,16 +117,20 @@ class Constraints:
         return False
 
     def _remark_on_range(self, measured: Ref, centre: float, width: float) -> None:
-        if getattr(measured, "name", "") in self._auxiliary and isinstance(
-            variable := measured.node, Variable
+        variable = measured.node if getattr(measured, "name", "") in self._auxiliary else None
+        if (
+            isinstance(variable, Variable)
+            and min(centre - variable.lower, variable.upper - centre) < 3 * width
         ):
-            if min(centre - variable.lower, variable.upper - centre) < 3 * width:
-                self.translator.warnings.append(
-                    f"RooFit cuts the Gaussian of {measured.name!r} at that variable's range, and "
-                    "normalises it again. muhat keeps it whole, as pyhf does, so results differ a little."
-                )
+            self.translator.warnings.append(
+                f"RooFit cuts the Gaussian of {measured.name!r} at that variable's range, and "
+                "normalises it again. muhat keeps it whole, as pyhf does, so results differ a "
+                "little."
+            )
 
-    def _correlated(self, thetas: list[Ref], others: list[Ref], covariance: np.ndarray) -> bool:
+    def _correlated(
+        self, thetas: Sequence[Ref], others: Sequence[Ref], covariance: np.ndarray
+    ) -> bool:
         centres, names = [*map(self._constant, others)], [*map(self.translator.parameter, thetas)]
         if None in centres or None in names or not self.names.isdisjoint(names):
             return False

@@ -261,7 +261,7 @@ class Translator:
                 )
             at = min(max(at, edges[0]), edges[-1])
             k = min(int(np.searchsorted(edges, at, "right")), len(coefficients)) - 1
-            return numeral(np.polyval(coefficients[k], at - edges[k]))
+            return numeral(float(np.polyval(coefficients[k], at - edges[k])))
         inside = f"min(max({self.text(x)}, {numeral(edges[0])}), {numeral(edges[-1])})"
         inside = inside if uses.observables else self.formulas.shared("inside", inside)
 

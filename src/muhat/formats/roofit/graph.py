@@ -8,7 +8,7 @@ import numpy as np
 from muhat.core.arrays import Floats
 from muhat.core.errors import InputError, located
 from muhat.formats.root_objects import undamaged
-from muhat.model.description import Sample
+from muhat.model.description import Sample, Scheme
 from muhat.model.size import LIMITS
 
 # A number, a `Named` node, or a node without a name.
@@ -118,7 +118,7 @@ class Rates(NamedTuple):
     """A product of interpolated factors, each with a scheme of `NormSys`."""
 
     parameters: Sequence[Ref]
-    effects: Sequence[tuple[float, float, str]]  # down, up, scheme
+    effects: Sequence[tuple[float, float, Scheme]]  # down, up, scheme
 
 
 class Morph(NamedTuple):

@@ -73,7 +73,8 @@ def chosen(
     if not found:
         raise InputError(f"It holds no {kind}.")
     raise InputError(
-        f"It holds more than one {kind}. Choose with {option} from: {', '.join(found[:12])}{'...' * (len(found) > 12)}."
+        f"It holds more than one {kind}. Choose with {option} from: "
+        f"{', '.join(found[:12])}{'...' * (len(found) > 12)}."
     )
 
 

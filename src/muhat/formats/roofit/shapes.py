@@ -231,8 +231,9 @@ class Shapes:
                 if period and abs(shift) > 1e-9 * (period[1] - period[0]):
                     smearing = shifted(smearing, shift)
                     translator.warnings.append(
-                        f"As in RooFit, the grid of a RooFFTConvPdf shifts it by {shift:.2g} in {min(along)}, "
-                        "which biases the positions that are fitted. More bins in the binning 'cache' lessen that."
+                        f"As in RooFit, the grid of a RooFFTConvPdf shifts it by {shift:.2g} in "
+                        f"{min(along)}, which biases the positions that are fitted. More bins in "
+                        "the binning 'cache' lessen that."
                     )
                 return base.changed(resolution=smearing, period=period)
             case graph.Choice(index, pdfs, penalties):
@@ -306,7 +307,7 @@ class Shapes:
             for key, value in arguments.items()
         }
         along = translator.observable(x)
-        if along in own and (kind != "power_law" or translator.variables[along][1] > 0):  # type: ignore[index, operator]
+        if along in own and (kind != "power_law" or translator.variables[along][1] > 0):
             return Shape(kind, observable=[along, *sorted(own - {along})], **given)
         if kind in ("power_law", "exponential"):
             text = "pow(x, power)" if kind == "power_law" else "exp(slope*x)"
@@ -367,7 +368,7 @@ class Shapes:
         else:
             fractions = shares
         sizes = [*map(self.translator.argument, fractions), None]
-        # A part that is switched off for good, as flashgg's wrong-vertex one often is, costs nothing.
+        # flashgg often switches its wrong-vertex part off for good. Such a part is dropped.
         if sizes[:-1].count(1.0) == 1 and all(size in (0.0, 1.0, None) for size in sizes):
             return self.shape(pdfs[sizes.index(1.0)], own, penalised)
         parts = [

@@ -216,14 +216,14 @@ def histogram_shape(
 def with_scalars(
     translator: Translator, sample: Sample, refs: Iterable[Ref]
 ) -> tuple[Sample, float]:
-    """With these functions of parameters as factors, but for the product of those that are numbers."""
+    """With these as its factors. Those that are plain numbers are returned as their product."""
     number, factors, formulas, rates = 1.0, [], [], []
     for ref in translator.factors(refs):
         if isinstance(node := translator.node(ref), graph.Rates):
             for theta, effect in zip(node.parameters, node.effects, strict=True):
                 name = translator.parameter(theta)
                 if name and not (effect[2] == "pyhf" and reaches_zero(*effect[:2])):
-                    rates.append(NormSys(name, *effect))  # type: ignore[arg-type]
+                    rates.append(NormSys(name, *effect))
                 else:
                     formulas.append(translator.text(graph.Rates([theta], [effect])))
         elif name := translator.parameter(ref):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from muhat.core.errors import InputError, located, unknown
-from muhat.formats.roofit.classes import node_of
+from muhat.formats.roofit.catalogue import node_of
 from muhat.formats.roofit.data import Data
 from muhat.formats.roofit.graph import Named, Variable
 from muhat.formats.root_files import reading_root
@@ -189,7 +189,9 @@ class Members:
     def cache_bins(self, member: str) -> int | None:
         """The number of bins in a variable's binning "cache", if it has one."""
         stored = self._stored[member]["_arg"]["_sharedProp"]["_altBinning"]
-        binnings = dict(item if isinstance(item, tuple) else (item.name, item) for item in stored)
+        binnings: dict[str, Any] = dict(
+            item if isinstance(item, tuple) else (item.name, item) for item in stored
+        )
         return int(binnings["cache"]["_nbins"]) if "cache" in binnings else None
 
     def names(self, member: str) -> list[str]:

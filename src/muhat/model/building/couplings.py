@@ -18,6 +18,8 @@ from muhat.core.parameters import Parameter, Parameters
 from muhat.model.formulas import FormulaGraph, values_of
 
 MAX_TERMS = 1000
+# Such as m1, 2p45 or 0_5.
+_VALUE = r"(m?)([0-9]+)(?:(?:[p.]|_(?=[0-9](?:_|$)))([0-9]+))?(?=_|$)"
 _EFT = re.compile(
     r"(?P<stem>.*?_)??(?:(?P<sm>sm)|(?P<kind>sm_lin_quad_mixed|sm_lin_quad|quad_mixed|lin|quad|mixed)_(?P<rest>.+))"
 )
@@ -61,7 +63,7 @@ def eft_formulas(processes: Iterable[str]) -> dict[str, str]:
     for process in processes:
         if match := _EFT.fullmatch(process):
             groups[match["stem"]].append(match)
-    found = {}
+    found: dict[str, str] = {}
     for matches in groups.values():
         singles = [m["rest"] for m in matches if m["kind"] and "mixed" not in m["kind"]]
         rows = {m.string: _terms_in(m, singles) for m in matches}
@@ -114,8 +116,7 @@ def couplings_in(name: str, couplings: Iterable[str]) -> tuple[str, dict[str, fl
     """The rest of a name such as ggHH_kl_2p45_kt_m1_bbgg, and the values that it spells."""
     values = {}
     for coupling in couplings:
-        pattern = rf"(?:^|_){re.escape(coupling)}_(m?)([0-9]+)(?:(?:[p.]|_(?=[0-9](?:_|$)))([0-9]+))?(?=_|$)"
-        if match := re.search(pattern, name, re.IGNORECASE):
+        if match := re.search(rf"(?:^|_){re.escape(coupling)}_{_VALUE}", name, re.IGNORECASE):
             values[coupling] = float(f"{'-' * len(match[1])}{match[2]}.{match[3] or 0}")
             name = name[: match.start()] + name[match.end() :]
     return name, values

@@ -451,7 +451,8 @@ class ParametricLikelihood(CompiledChannel):
         name = labels_of(self.description.shape)[centred[worst]]
         return (
             f"As in RooFit, shapes are taken at the bins' centres. In channel {self.name!r} the "
-            f"bins are too wide for that: they hold {sums[worst]:.1%} of {name!r}, which biases the fit.",
+            f"bins are too wide for that: they hold {sums[worst]:.1%} of {name!r}, which biases "
+            "the fit.",
         )
 
     def doubts(self) -> list[str]:

@@ -94,7 +94,7 @@ class DensityPrograms:
         if not self.blueprint.is_binned:
             return components
         ranges = {axis.name: _limits(densities, axis.name) for axis in self.axes}
-        volume = math.prod(high - low for ((low, high),) in ranges.values())  # type: ignore[operator]
+        volume = math.prod(high - low for ((low, high),) in ranges.values())
         return [
             c._replace(
                 density=multiplied(c.density, constant(volume))  # type: ignore[arg-type]

@@ -31,7 +31,7 @@ BEHIND = {
     "tracks": "fit_tracks read_hits Detector",
 }
 # An option that may be repeated is the singular of its argument. These differ in more than that.
-RENAMED = {"scheduler": "executor", "axis": "axes"}
+RENAMED = {"scheduler": "executor", "class": "classes", "axis": "axes"}
 RENAMED_IN = {"simulate-tracks": {"planes": "z"}}
 SHOWING = {"json", "plot", "export", "output"}
 ONLY_OPTIONS = {

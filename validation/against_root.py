@@ -10,6 +10,7 @@ may be a command with arguments. Exits with status 1 if a change differs by over
 import argparse
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -53,17 +54,16 @@ def changes(file, mass, through_hs3, scratch):
     is_card = file.suffix in (".txt", ".dat")
     model = muhat.load(file, literal=not through_hs3, mass=mass if is_card else None)
     points = nearby_points(model)
-    ours, request = (
-        np.array([model.nll(point) for point in points]),
-        {"file": str(file), "points": points},
-    )
+    request = {"file": str(file), "points": points}
     if through_hs3:
         conversion = muhat.to_hs3(model)
         conversion.save(scratch / "model.json")
-        renamed = [
-            {conversion.names.get(name, name): value for name, value in point.items()}
-            for point in points
-        ]
+        names = {name: conversion.names.get(name, name) for name in points[0]}
+        # ROOT drops the constraint of a parameter that has no effect, so those stay where they are.
+        objects = conversion.workspace.get("functions", []) + conversion.workspace["distributions"]
+        used = set(re.findall(r"\w+", str([o for o in objects if "_constraint" not in o["name"]])))
+        points = [points[0] | {k: v for k, v in p.items() if names[k] in used} for p in points]
+        renamed = [{names[name]: value for name, value in point.items()} for point in points]
         request = {"file": str(scratch / "model.json"), "points": renamed}
     elif is_card:
         arguments = [file.name, "-m", str(mass or 120), "-o", scratch / "card.root"]
@@ -76,7 +76,7 @@ def changes(file, mass, through_hs3, scratch):
         if run.returncode:
             raise RuntimeError(run.stderr.strip()[-200:])
         request |= {"file": str(scratch / "card.root"), "mass": mass}
-    theirs = root_values(request)
+    ours, theirs = np.array([model.nll(point) for point in points]), root_values(request)
     return ours[1:] - ours[0], theirs[1:] - theirs[0]
 
 

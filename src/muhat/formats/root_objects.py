@@ -151,6 +151,12 @@ class Record:
         return found, at
 
 
+# ROOT leaves this class out of a file's descriptions.
+_UNDESCRIBED = {
+    "FastVerticalInterpHistPdfBase::Morph": {"sum": "FastTemplate", "diff": "FastTemplate"}
+}
+
+
 class Layouts(dict[tuple[str, int], list[Field]]):
     """The fields of each class, by its name and its version or checksum. uproot would read all of
     a file's descriptions at once, which takes longer than a small model's limit.
@@ -163,6 +169,8 @@ class Layouts(dict[tuple[str, int], list[Field]]):
                 self._stored |= {(item.name, item[k]): item for k in ("fCheckSum", "fClassVersion")}
 
     def __missing__(self, key: tuple[str, int]) -> list[Field]:
+        if key not in self._stored:
+            return [(name, *_item(kind)) for name, kind in _UNDESCRIBED[key[0]].items()]
         array = self._stored[key]["fElements"]
         self[key] = [*map(_field, _WITHOUT_HEADER["TObjArray"][0](array.record, array.at))]
         return self[key]

@@ -233,10 +233,11 @@ def _stepping(source: Any, labels: tuple[str, ...], read: Reader) -> Callable[[C
     held = [label for label in labels if label.upper() not in of_file]
     if len(held) == len(labels):
         source = source if isinstance(source, Model) else read(source)
-        held = ["MH" if n == "mass" and "MH" in source.parameters else n for n in held]
+        known = source.parameters.slices
+        labels = tuple("MH" if n == "mass" and "MH" in known else n for n in labels)
+        held = [name for name in labels if name != "mass" or name in known]
         for name in held:
             source.parameters.index(name)
-        labels = tuple(held)
     return partial(_held, partial(_loaded, source, labels, read), labels, held)
 
 

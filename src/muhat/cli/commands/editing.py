@@ -24,7 +24,7 @@ def convert(
         bool, typer.Option("--approximate", help="Allow changes to the likelihood, and list them.")
     ] = False,
 ) -> Shown:
-    """Write a model as a pyhf workspace, in HS3 or as a muhat model."""
+    """Write a model in the format of pyhf, HS3 or muhat."""
 
     to = to or ("hs3" if output.name.lower().endswith(".hs3.json") else "pyhf")
     require_choice("format", to, ("pyhf", "hs3", "muhat"))

@@ -135,8 +135,10 @@ def pdf_sample(
         raise InputError(
             f"As in Combine, the {pdf} cannot be extended. Its yield is {pdf.name}_norm."
         )
-    is_whole = isinstance(node, graph.Mixture) and len(node.coefficients) == len(node.pdfs)
-    if is_whole and abs((total := sum(map(translator.value, node.coefficients))) - 1) > 1e-4:
+    shares: Sequence[Ref] = [1.0]
+    if isinstance(node, graph.Mixture) and len(node.coefficients) == len(node.pdfs):
+        shares = node.coefficients
+    if abs((total := sum(translator.value(share) for share in shares)) - 1) > 1e-4:
         raise InputError(
             f"As in Combine, the coefficients of the {pdf} must add up to 1, not {total:g}."
         )

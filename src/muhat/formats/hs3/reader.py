@@ -51,10 +51,8 @@ def describe_hs3(
     say what to fit, if that is in doubt.
     """
     with _well_formed():
-        likelihood = Document(document).likelihood(measurement, distribution, data)
-    description = described(likelihood)
-    parameters = dict(description.parameters)
-    with _well_formed():
+        description = described(Document(document).likelihood(measurement, distribution, data))
+        parameters = dict(description.parameters)
         # The standard has no discrete choices, so muhat keeps its own beside it.
         for name, values in (
             (document.get("misc") or {}).get("muhat", {}).get("penalties", {}).items()

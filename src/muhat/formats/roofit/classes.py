@@ -254,7 +254,9 @@ def _histogram_pdf(m: Members) -> Any:
 
 def _kernel_estimate(m: Members) -> Density:
     values = m["_lookupTable"]
-    return Density(Spline(m["_x"], np.linspace(m["_lo"], m["_hi"], len(values)), values, True))
+    return Density(
+        Spline(m["_x"], m["_lo"] + m["_binWidth"] * np.arange(len(values)), values, True)
+    )
 
 
 def _bin_parameters(m: Members) -> Steps:

@@ -16,6 +16,7 @@ from muhat.formats.roofit.classes import (
     _simultaneous,
     curve_entry,
     density,
+    function,
     in_range,
     range_of,
 )
@@ -303,7 +304,7 @@ COMBINE: dict[str, Entry] = {
     "RooGaussStepBernstein": _smeared_step_bernstein,
     "RooPower": curve_entry("power_law", "x", power="c"),
     "RooPowerLaw": curve_entry("power_law", "x", power="power"),
-    "RooPowerFunction": curve_entry("power_law", "x", power="r"),
+    "RooPowerFunction": function("pow(x, r)"),
     "RooPowPdf": curve_entry("power_law", "x", power="p0"),
     "RooPowerLawPdf": lambda m: Curve("power_law", _from_z(m), {"power": m["a1"]}),
     "RooExpPdf": curve_entry("exponential", "x", slope="a1"),

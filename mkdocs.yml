@@ -40,11 +40,14 @@ nav:
       - which-method.md
       - pyhf-users.md
       - combine-users.md
+      - roofit-users.md
   - Binned models:
       - building-models.md
       - likelihood.md
       - datacards.md
+      - physics-models.md
       - histfactory-xml.md
+      - hs3.md
       - check.md
       - editing-and-saving.md
   - Other models:
@@ -79,6 +82,7 @@ nav:
       - tracks.md
   - Reference:
       - api.md
+      - classes.md
       - limits-of-size.md
       - validation.md
       - performance.md

@@ -80,6 +80,13 @@ FUNCTIONS = {
     "morph_template": lambda g: m.morph_template({k: bump(g.size, k) for k in (0, 1)}, mass=0.3),
     "save": lambda g: m.save(g.model, "saved.json"),
     "to_pyhf": lambda g: m.to_pyhf(g.model),
+    "to_hs3": lambda g: m.to_hs3(g.model),
+    "coupling_formulas": lambda g: m.coupling_formulas(
+        {f"s{k}": {"kl": k} for k in range(3 + g.size // 10)}, ["1", "kl"]
+    ),
+    "eft_formulas": lambda g: m.eft_formulas(
+        ["sm", *(f"{kind}_c{k}" for kind in ("lin", "quad") for k in range(min(g.size, 400)))]
+    ),
     "check": lambda g: m.check(g.model),
     "fit": lambda g: m.fit(g.model),
     "likelihood_scan": lambda g: m.likelihood_scan(g.model),

@@ -1,6 +1,7 @@
 """The manual's Python runs, and the commands and options that it shows exist."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -107,6 +108,11 @@ def test_options_named_alone_exist(page):
 def test_a_wrong_command_or_option_is_caught():
     text = "`muhat limits a`\n```console\n$ muhat asymmetric add 1 --json --schema x\n```\n"
     assert sorted(map(unknown_words, command_lines(text))) == [["--schema"], ["limits"]]
+
+
+def test_the_table_of_classes_is_current():
+    script = runpy.run_path(str(ROOT / "validation" / "class_table.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
 
 
 def test_the_reference_lists_every_public_name():

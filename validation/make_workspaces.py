@@ -98,7 +98,8 @@ MODELS = [
 ]
 # Their own integrals are not those of their curves.
 MISNORMALISED = ("RooStepBernstein", "RooKeysPdf", "RooHistPdf")
-HEAD = "imax 1\njmax 1\nkmax *\n{shapes}\nbin a\nobservation -1\nbin a a\nprocess sig bkg\nprocess 0 1\n"
+HEAD = "imax 1\njmax 1\nkmax *\n{shapes}\nbin a\nobservation -1\n"
+HEAD += "bin a a\nprocess sig bkg\nprocess 0 1\n"
 IN_SPACE = "shapes * * shapes.root w:$PROCESS w:$PROCESS_$SYSTEMATIC\n"
 CARDS = {
     "envelope": HEAD.format(shapes=IN_SPACE + "shapes bkg * shapes.root w:envelope")

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import struct
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -80,10 +81,7 @@ def with_functions(functions):
 
 def chain(length, last):
     names = [*(f"f{k}" for k in range(length)), last]
-    return [
-        {"name": a, "type": "sum", "summands": [b, b]}
-        for a, b in zip(names, names[1:], strict=False)
-    ]
+    return [{"name": a, "type": "sum", "summands": [b, b]} for a, b in pairwise(names)]
 
 
 def test_cycles_and_deep_chains_are_refused_and_shared_parts_stay_shared():
@@ -126,7 +124,8 @@ def test_damage_inside_hs3(name):
     assert refused > 50
 
 
-WORDS = "a b 1 2 0 1. .5e3 1e999 07 ( ) ( ) , + - * / % ^ ** ? : ! < >= == && || pi exp( pow( TMath::Gaus( ` @ ; \\ é"
+WORDS = "a b 1 2 0 1. .5e3 1e999 07 ( ) ( ) , + - * / % ^ ** ? : ! < >= == && || "
+WORDS += "pi exp( pow( TMath::Gaus( ` @ ; \\ é"
 
 
 @settings(max_examples=500)

@@ -146,10 +146,12 @@ class Profile:
         place = self._nearest(position)
         position, point = self._positions[place], self._points[place]
         tried = self._basins_tried.get(position)
-        lowest = self._lowest(point, self.basins[tried:])
+        reached = self._descended(point, self.basins[tried:])
+        lowest = _lowest_of(point, reached) if reached else point
         if tried is None:
             searched = point if point is self.best else self._searched(lowest.x)
             known = [f for f, _ in lowest.others] * bool(self.basins) + [lowest.value]
+            known += (minimum.value for minimum in reached)
             for value, x in distinct(
                 [(searched.value, searched.x), *searched.others], -math.inf, _SAME_HEIGHT
             ):
@@ -203,21 +205,19 @@ class Profile:
 
     def _lowest(self, point: Minimum, basins: list[Floats]) -> Minimum:
         """The lowest of `point` and the minima nearest to some other starts."""
+        return _lowest_of(point, self._descended(point, basins)) if basins else point
+
+    def _descended(self, point: Minimum, basins: list[Floats]) -> list[Minimum]:
+        """The minima nearest to these starts, at the point's position."""
         if not basins:
-            return point
+            return []
         starts = np.array(basins)
         starts[:, self.index] = point.x[self.index]
         more = self.model.descend(starts, np.tile(self.data, (len(starts), 1)), self._held, _RIVAL)
-        found = [point] + [
+        return [
             Minimum(more.points[i], float(more.values[i]), more.gradients[i], [])
             for i in np.flatnonzero(more.converged)
         ]
-        lowest = min(found, key=lambda minimum: minimum.value)
-        rivals = distinct(
-            point.others + [(m.value, m.x) for m in found], lowest.value, _SAME_HEIGHT
-        )
-        near = [rival for rival in rivals if rival[0] < lowest.value + _CARRIED_RISE]
-        return lowest._replace(others=near[:_CARRIED_BASINS])
 
     def root_statistic(self, position: float) -> tuple[float, float]:
         """√(−2 ln λ), which is nearly linear in the position, and its slope."""
@@ -270,6 +270,15 @@ class Profile:
         end = position(rising_root(outward, level, guess, room, self.scale))
         self.confirm(end)
         return end
+
+
+def _lowest_of(point: Minimum, others: list[Minimum]) -> Minimum:
+    """It carries the nearest of the rest."""
+    found = [point, *others]
+    lowest = min(found, key=lambda minimum: minimum.value)
+    rivals = distinct(point.others + [(m.value, m.x) for m in found], lowest.value, _SAME_HEIGHT)
+    near = [rival for rival in rivals if rival[0] < lowest.value + _CARRIED_RISE]
+    return lowest._replace(others=near[:_CARRIED_BASINS])
 
 
 def restarting(compute: Callable[[], T], basins: list[Floats] | None = None) -> T:

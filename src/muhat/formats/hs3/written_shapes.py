@@ -346,7 +346,9 @@ class Parametric:
         if resolution.kind == "sum":
             parts = [str(self._gaussians(part, x)) for part in resolution.given["shapes"]]
             return self._mixture("resolution", parts, sizes_of(resolution)[0], kind="mixture_model")
-        fields = {key: self._operand(resolution.given[key]) for key in ("mean", "sigma")}
+        given = {key: self._operand(resolution.given[key]) for key in ("mean", "sigma")}
+        # Here ROOT takes no plain numbers.
+        fields = {k: v if isinstance(v, str) else self.out.constant(k, v) for k, v in given.items()}
         return self.out.distribution("resolution", "gauss_model_function", x=x, **fields)
 
 

@@ -49,6 +49,7 @@ nav:
       - histfactory-xml.md
       - hs3.md
       - check.md
+      - treating-templates.md
       - editing-and-saving.md
   - Other models:
       - counting.md

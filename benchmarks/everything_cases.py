@@ -87,6 +87,7 @@ FUNCTIONS = {
     "eft_formulas": lambda g: m.eft_formulas(
         ["sm", *(f"{kind}_c{k}" for kind in ("lin", "quad") for k in range(min(g.size, 400)))]
     ),
+    "treat": lambda g: m.treat(g.model, smooth="*", symmetrise="*", prune=0.005),
     "check": lambda g: m.check(g.model),
     "fit": lambda g: m.fit(g.model),
     "likelihood_scan": lambda g: m.likelihood_scan(g.model),
@@ -197,6 +198,7 @@ COMMANDS = {
     "report": f"model.json {_SEED}",
     "convert": "model.json -o converted.json",
     "edit": "model.json --drop sys0* --asimov mu=0 -o edited.json",
+    "treat": "model.json --smooth * --symmetrise * --prune 0.005 -o treated.json",
     "combine": "a=model.json b=1.json -o combined.json",
     "morph": "0.4=model.json 1=1.json --mass 0.6 -o morphed.json",
     "density": "peak.yaml",

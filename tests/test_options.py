@@ -97,6 +97,7 @@ def comparable(default):
 def test_options_agree_with_the_function(name):
     options, functions = options_of(name), functions_of(name)
     arguments = arguments_of(functions + ["load"] * ("poi_per_signal" in options))
+    arguments = arguments_of(["edit"] * ("validation" in options)) | arguments
     matched = {flag: argument_for(name, flag, o, arguments) for flag, o in options.items()}
     alone = {flag for flag, argument in matched.items() if argument is None}
     assert alone - SHOWING <= set(ONLY_OPTIONS.get(name, "").split())

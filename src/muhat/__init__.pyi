@@ -57,6 +57,7 @@ from .studies.linearity import linearity as linearity
 from .studies.scan import scan as scan
 from .studies.scan_posterior import scan_posterior as scan_posterior
 from .studies.sweights import sweights as sweights
+from .studies.treatment import treat as treat
 from .studies.yields import yields as yields
 from .toys.shards import merge as merge
 from .tracks.detector import Detector as Detector

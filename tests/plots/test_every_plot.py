@@ -22,6 +22,7 @@ WITHOUT_PLOT = {
     "SimulatedTracks",
     "StoredToys",
     "TailProbability",
+    "Treatment",
 }
 X = np.linspace(0, 9, 10)
 
@@ -70,6 +71,7 @@ RESULTS = {
     "candidates": lambda: muhat.candidates(model()),
     "likelihood scan": lambda: muhat.likelihood_scan(model(), points=9),
     "interval": lambda: muhat.interval(model()),
+    "intervals": lambda: muhat.interval(model(), poi=[POI, NUISANCE], method="profile"),
     "unified": lambda: muhat.interval(model(), method="feldman-cousins-asymptotic"),
     "region": lambda: muhat.confidence_region(model(), (POI, NUISANCE), points=9),
     "limit": lambda: muhat.limit(model(), **QUICK),

@@ -1,17 +1,19 @@
 """Making the Typer app from the functions in `commands`."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from muhat.cli import output
 from muhat.cli.contents import MODULES, SECTIONS, SIGNED_ARGUMENTS, WITHOUT_PLOT
 from muhat.cli.options import Group
+from muhat.core.errors import InputError
 from muhat.core.version import __version__
 
 _PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
@@ -31,6 +33,16 @@ class _InSections(TyperGroup):
                 formatter.write_dl([(name.ljust(width), summary(name)) for name in names])
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Click would keep the last of an option's values, and drop the others without a word."""
+        given = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
+        for option, count in given.items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise InputError(f"{option.opts[0]} is given {count} times. Give it once.")
+        return super().parse_args(ctx, args)
+
+
 def build_app(names: Iterable[str] = MODULES) -> typer.Typer:
     """The app with only these commands, since each one adds to the start-up."""
     app = typer.Typer(
@@ -44,7 +56,7 @@ def build_app(names: Iterable[str] = MODULES) -> typer.Typer:
             parents[parent] = typer.Typer(**_PLAIN)
             app.add_typer(parents[parent], name=parent)
         settings = {"ignore_unknown_options": name in SIGNED_ARGUMENTS}
-        parents[parent].command(word, context_settings=settings)(_runner(name))
+        parents[parent].command(word, cls=_Command, context_settings=settings)(_runner(name))
     return app
 
 

@@ -19,7 +19,7 @@ SECTIONS = {
         "compatibility": "systematics", "candidates": "systematics", "linearity": "injection",
         "coverage": "injection", "power": "testing",
     },
-    "Files": dict.fromkeys(("convert", "edit", "combine", "morph", "merge"), "editing"),
+    "Files": dict.fromkeys(("convert", "edit", "treat", "combine", "morph", "merge"), "editing"),
     "Calculators that need no file": {
         "count": "count", "calculator": "report",
         **dict.fromkeys(
@@ -41,7 +41,7 @@ MODULES = {name: module for section in SECTIONS.values() for name, module in sec
 
 WITHOUT_PLOT = {
     "combine", "convert", "counting-power", "edit", "merge", "morph", "report", "sigma",
-    "simulate-tracks",
+    "simulate-tracks", "treat",
 }  # fmt: skip
 # Their arguments may start with a minus sign.
 SIGNED_ARGUMENTS = {"gaussian-interval", *SECTIONS["Asymmetric errors"]}

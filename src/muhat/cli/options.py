@@ -131,6 +131,29 @@ def _load(
     )  # fmt: skip
 
 
+StoredModel = Annotated["muhat.Model", Group(_load, last=True)]
+
+
+def _changed(
+    model: StoredModel,
+    mask: Annotated[list[str] | None, repeatable("Leave channels out.", "CHANNEL")] = None,
+    validation: Annotated[
+        list[str] | None, repeatable("Predict channels, but do not fit them.", "CHANNEL")
+    ] = None,
+    drop: Annotated[list[str] | None, repeatable("Remove parameters.", "NAME")] = None,
+    bounds: Annotated[list[str] | None, repeatable("inf is allowed.", "NAME=LOW,HIGH")] = None,
+    free: Annotated[list[str] | None, repeatable("Release fixed parameters.", "NAME")] = None,
+    fix: Annotated[list[str] | None, repeatable("Hold parameters.", "NAME[=VALUE]")] = None,
+) -> "muhat.Model":
+    held = {text: None for text in fix or [] if "=" not in text}
+    changes: Arguments = {
+        "mask": mask, "validation": validation, "drop": drop, "bounds": assignments(bounds),
+        "free": free, "fix": held | assignments([text for text in fix or [] if "=" in text]),
+    }  # fmt: skip
+    given = {name: change for name, change in changes.items() if change}
+    return muhat.edit(model, **given) if given else model
+
+
 def _running(
     seed: Seed = None,
     workers: Workers = None,
@@ -171,7 +194,7 @@ def _fixed(
     return assignments(fixed)
 
 
-LoadedModel = Annotated["muhat.Model", Group(_load, last=True)]
+LoadedModel = Annotated["muhat.Model", Group(_changed, last=True)]
 Running = Annotated[Arguments, Group(_running)]
 Testing = Annotated[Arguments, Group(_testing)]
 NuisancePriors = Annotated[dict[str, str] | None, Group(_nuisance_priors)]

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias
 
@@ -40,18 +41,26 @@ class CommandOutput(NamedTuple):
 Shown: TypeAlias = "Result | CommandOutput"
 
 
-def compare(methods: Sequence[str], compute: Callable[..., "Result"]) -> Shown:
-    """`compute(method=...)` for each. A refusal fills its own row, and sets exit status 1."""
-    if len(methods) == 1:
-        return compute(method=methods[0])
+def compare(
+    methods: Sequence[str], compute: Callable[..., "Result"], **more: Sequence[Any]
+) -> Shown:
+    """`compute(method=...)` for each, and for each value of any `more` arguments.
+
+    A refusal fills its own row, and sets exit status 1.
+    """
+    names = (*more, "method")
+    cases = [dict(zip(names, case, strict=True)) for case in product(*more.values(), methods)]
+    if len(cases) == 1:
+        return compute(**cases[0])
     results, entries, refusals = [], [], []
-    for method in methods:
+    for case in cases:
+        varied = {name: case[name] for name in names if name == "method" or len(more[name]) > 1}
         try:
-            results.append(compute(method=method))
+            results.append(compute(**case))
             entries.append(results[-1].to_dict)
         except InferenceError as error:
-            entries.append(partial(dict, method=method, error=str(error)))
-            refusals.append(f"{method}: no result. {error}")
+            entries.append(partial(dict, varied, error=str(error)))
+            refusals.append(f"{', '.join(map(str, varied.values()))}: no result. {error}")
     return CommandOutput(results, lambda: [entry() for entry in entries], refusals, bool(refusals))
 
 

@@ -9,6 +9,7 @@ from muhat.core.files import PathLike
 from muhat.core.result import UNEXPORTED, Result, Table
 from muhat.formats.saved import write_json
 
+NO_VALIDATION = "These validation regions are left out"
 Changes = dict[str, list[str]]  # the names that each change applies to
 
 

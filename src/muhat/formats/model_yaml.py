@@ -22,6 +22,7 @@ from muhat.formats.yaml_text import YamlDocument
 from muhat.model.building.axes import Contents
 from muhat.model.building.builder import Builder
 from muhat.model.building.histograms import Template, as_contents, as_numbers
+from muhat.model.editing import edit
 from muhat.model.model import Model
 from muhat.model.size import Tally
 
@@ -77,11 +78,16 @@ def _read_binned(document: YamlDocument, folder: Path, mass: float | None) -> Mo
         builder.parameter(name, **_given(parameter))
     for name, members in file.groups.items():
         builder.group(name, members)
-    return builder.build()
+    return _validating(builder.build(), file.validation, document)
+
+
+def _validating(model: Model, regions: list[str], document: YamlDocument) -> Model:
+    with document.at("validation"):
+        return edit(model, validation=regions) if regions else model
 
 
 def _read_joint(document: YamlDocument, folder: Path, mass: float | None, literal: bool) -> Model:
-    from muhat.formats.load import load
+    from muhat.formats.load import load, takes_mass
     from muhat.model.combining import combine
 
     file, models, tally = document.validated(JointFile), {}, Tally()
@@ -90,13 +96,13 @@ def _read_joint(document: YamlDocument, folder: Path, mass: float | None, litera
     mass = file.mass if mass is None else mass
     for label, name in file.models.items():
         with document.at("models", label):
-            suffix = (path := folder / name).suffix.lower()
-            if suffix in (".yaml", ".yml") and _is_joint(path):
+            if (path := folder / name).suffix.lower() in (".yaml", ".yml") and _is_joint(path):
                 raise InputError(f"{name} is itself a joint model. List its models here.")
-            own_mass = None if suffix in (".json", ".xml") else mass
+            own_mass = mass if takes_mass(path) else None
             models[label] = model = load(path, mass=own_mass, literal=literal)
             tally.add_model(model.description)
-    return combine(models, poi=file.poi, separate_pois=file.separate_pois)
+    joint = combine(models, poi=file.poi, separate_pois=file.separate_pois)
+    return _validating(joint, file.validation, document)
 
 
 def _is_joint(path: Path) -> bool:

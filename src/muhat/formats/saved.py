@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Discriminator, Field, Tag, ValidationError
 
-from muhat.core.errors import InputError
+from muhat.core.errors import InputError, require_choice
 from muhat.core.files import PathLike, write_text
 from muhat.core.parameters import Gaussian, Parameter, Poisson, Uniform
 from muhat.core.result import Result, Table, plain
@@ -35,6 +35,7 @@ from muhat.model.description import (
     Scheme,
 )
 from muhat.model.model import Model, description_of
+from muhat.model.usage import with_validation_inside, with_validation_outside
 
 FORMAT_VERSION = 2
 _OTHERS = "muhat.formats.saved_channels"  # imported on use
@@ -157,6 +158,7 @@ class _File(Schema):
     warnings: tuple[str, ...] = ()
     functions: dict[str, str] = Field(default_factory=dict)  # since version 2
     other_channels: Items[Any] = Field(default_factory=list)  # since version 2; see saved_channels
+    validation: tuple[str, ...] = ()  # since version 2; names among the channels
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -174,7 +176,8 @@ class Saved(Result):
 def save(model: Model, file: PathLike) -> Saved:
     """Write a model without Python functions to a .json file, from which `load` gives it back."""
     description = description_of(model)
-    document = {"muhat_format": FORMAT_VERSION, **_encoded(description)}
+    document = {"muhat_format": FORMAT_VERSION, **_encoded(with_validation_inside(description))}
+    document["validation"] = [channel.name for channel in description.validation]
     document["parameters"] = list(document["parameters"].items())
     write_json(document, file)
     return Saved(
@@ -236,6 +239,9 @@ def describe_saved(document: Mapping[str, Any]) -> Description:
         functions=file.functions,
         other_channels=tuple(import_module(_OTHERS).read_channel(c) for c in file.other_channels),
     )
+    for name in file.validation:
+        require_choice("channel", name, [channel.name for channel in description.all_channels])
+    description = with_validation_outside(description, file.validation)
     # Version 1 stored the upper bound of a signal strength, and every method lifted it.
     return without_scan_range(description) if file.muhat_format == 1 else description
 

@@ -146,14 +146,16 @@ class BinnedFile(Schema):
     correlations: Section[CorrelationEntry] = []
     functions: Named[str] = {}
     groups: Named[Several[str]] = {}
+    validation: Several[str] = []
 
 
 class JointFile(Schema):
-    """`models` names a file for each label. The rest are the options of `combine`."""
+    """`models` names a file for each label. The rest are options of `combine` and `edit`."""
 
     version: Literal["1"] = "1"
     kind: str
     models: dict[str, str]
     poi: str | None = None
     separate_pois: bool = False
+    validation: Several[str] = []
     mass: Number | None = None

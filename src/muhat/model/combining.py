@@ -20,6 +20,8 @@ from muhat.model.usage import (
     used_names,
     with_functions,
     with_new_names,
+    with_validation_inside,
+    with_validation_outside,
 )
 
 
@@ -41,7 +43,8 @@ def combine(
         raise InputError("There are no models to combine.")
     if strangers := [model for model in models.values() if not isinstance(model, Model)]:
         raise InputError(f"Expected a model to combine, not {strangers[0]!r:.60}.")
-    parts = {label: model.description for label, model in models.items()}
+    parts = {label: with_validation_inside(model.description) for label, model in models.items()}
+    regions: list[str] = []
     if poi is None and not separate_pois:
         _require_common_poi(list(parts.values()))
     data = [id(channel.identity) for part in parts.values() for channel in part.other_channels]
@@ -50,7 +53,10 @@ def combine(
     taken = Counter(channel.name for part in parts.values() for channel in part.all_channels)
     for label, part in parts.items():
         with located(label):
-            part = _labelled(part, label, labelled, taken)
+            own = {channel.name for channel in models[label].description.validation}
+            before, part = part, _labelled(part, label, labelled, taken)
+            pairs = zip(before.all_channels, part.all_channels, strict=True)
+            regions += (new.name for old, new in pairs if old.name in own)
             if poi and part.pois and poi != part.pois[0]:
                 if part.other_channels and poi in part.parameters:
                     raise InputError(f"It already has another parameter called {poi!r}.")
@@ -62,7 +68,8 @@ def combine(
             f"Several models have a channel {repeated[0]!r}. If they hold different events, "
             "give each model a label; if the same, mask the channel in all but one."
         )
-    return Model(_joined(_with_own_functions(_in_common_units(_with_own_statistics(parts)))))
+    joint = _joined(_with_own_functions(_in_common_units(_with_own_statistics(parts))))
+    return Model(with_validation_outside(joint, regions))
 
 
 def _labelled(
@@ -85,7 +92,11 @@ def _labelled(
 
 
 def _require_common_poi(parts: list[Description]) -> None:
-    """Shapes often get their parameter of interest by default, so any shared one will do."""
+    """Shapes often get their parameter of interest by default, so any shared one will do.
+
+    A control region may have none.
+    """
+    parts = [part for part in parts if part.pois]
     lenient = any(part.other_channels for part in parts)
     for part in parts[1:]:
         ours, theirs = (set(m.parameters if lenient else m.pois) for m in (parts[0], part))

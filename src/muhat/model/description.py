@@ -158,7 +158,8 @@ class Correlation(NamedTuple):
 class Description:
     """`functions` are named formulas, which any formula may use like parameters.
 
-    `warnings` are remarks from the reader, which every result repeats.
+    `warnings` are remarks from the reader, which every result repeats. The `validation` regions
+    are no part of the likelihood: they are only predicted.
     """
 
     channels: tuple[Channel, ...]
@@ -169,6 +170,7 @@ class Description:
     warnings: tuple[str, ...] = ()
     functions: Mapping[str, str] = field(default_factory=dict)
     other_channels: tuple[OtherChannel, ...] = ()
+    validation: tuple[Channel | OtherChannel, ...] = ()
 
     @property
     def all_channels(self) -> tuple[Channel | OtherChannel, ...]:

@@ -25,6 +25,8 @@ from muhat.model.usage import (
     with_functions,
     with_new_names,
     with_samples,
+    with_validation_inside,
+    with_validation_outside,
     without_idle_functions,
 )
 from muhat.model.validate import require_bins
@@ -36,6 +38,7 @@ def edit(
     model: Model,
     *,
     mask: Names = (),
+    validation: Names = (),
     drop: Names = (),
     bounds: Mapping[str, Bounds] | None = None,
     free: Names = (),
@@ -48,12 +51,18 @@ def edit(
     """A new model with these changes, made in the order of the arguments.
 
     Channels are names or globs; parameters may also be groups, or components such as "stat[2]".
-    `fix` holds parameters at the given values, or else at their nominal ones. `asimov` replaces
-    the data by their expectation at these values. Renaming onto one name shares the parameter.
+    `validation` channels leave the likelihood, and `yields` predicts them. `fix` holds parameters
+    at the given values, or else at their nominal ones. `asimov` replaces the data by their
+    expectation at these values. Renaming onto one name shares the parameter.
     """
     if observed and asimov is not None:
         raise InputError("Give either other observed data or Asimov data.")
-    description = _dropped(_masked(description_of(model), mask), drop)
+    regions = [channel.name for channel in description_of(model).validation]
+    description = _masked(with_validation_inside(model.description), mask)
+    if listed(validation):
+        regions += matching("channel", validation, [c.name for c in description.all_channels])
+        description = _without_unfitted(description, regions)
+    description = _dropped(description, drop)
     for name, limits in (bounds or {}).items():
         description = _changed(description, name, partial(bounded, bounds=limits))
     description = _freed(description, free)
@@ -62,7 +71,7 @@ def edit(
         description = _with_asimov(description, asimov)
     if pois := matching("parameter", poi, description.parameters):
         description = dataclasses.replace(description, pois=tuple(pois))
-    return Model(renamed(description, rename or {}))
+    return Model(with_validation_outside(renamed(description, rename or {}), regions))
 
 
 def renamed(description: Description, names: Mapping[str, str]) -> Description:
@@ -217,6 +226,27 @@ def _masked(description: Description, patterns: Names) -> Description:
     )
     description = without_idle_functions(description)
     return _fixed(_without_definitions(description, idle.difference(idle_pois)), idle_pois)
+
+
+def _without_unfitted(description: Description, regions: list[str]) -> Description:
+    """Nothing measures a free parameter that acts only in validation regions, so it is fixed."""
+    everything, functions = description.all_channels, description.functions
+    fitted = used_names((c for c in everything if c.name not in regions), functions)
+    layout, alone = Parameters(description.parameters), used_names(everything, functions) - fitted
+    loose = [
+        label
+        for name, where in layout.slices.items()
+        if name in alone
+        for label, part in zip(layout.labels[where], layout.flat[where], strict=True)
+        if part.constraint is None and not part.fixed
+    ]
+    if guessed := [label for label in loose if layout.guessed[layout.index(label)]]:
+        raise InputError(
+            f"{guessed[0]!r} acts only in validation regions, and its start value was guessed "
+            "from their data. Give it a value."
+        )
+    notes = [f"{label!r} acts only in validation regions, so it is fixed." for label in loose[:8]]
+    return _fixed(dataclasses.replace(description, warnings=(*description.warnings, *notes)), loose)
 
 
 def _with_observed(description: Description, observed: Mapping[str, Any]) -> Description:

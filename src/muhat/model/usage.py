@@ -98,8 +98,36 @@ def with_functions(description: Description, functions: Mapping[str, str]) -> De
     )
 
 
+def with_validation_inside(description: Description) -> Description:
+    """With its validation regions as channels, after the others of their kind."""
+    if not (regions := description.validation):
+        return description
+    return _with_channels(description, [*description.all_channels, *regions], [])
+
+
+def with_validation_outside(description: Description, names: Collection[str]) -> Description:
+    """With the channels of these names as validation regions."""
+    everything = description.all_channels
+    regions = [channel for channel in everything if channel.name in names]
+    fitted = [channel for channel in everything if channel.name not in names]
+    return _with_channels(description, fitted, regions) if regions else description
+
+
+def _with_channels(
+    description: Description,
+    fitted: list[Channel | OtherChannel],
+    validation: list[Channel | OtherChannel],
+) -> Description:
+    return dataclasses.replace(
+        description,
+        channels=tuple(channel for channel in fitted if isinstance(channel, Channel)),
+        other_channels=tuple(channel for channel in fitted if isinstance(channel, OtherChannel)),
+        validation=tuple(validation),
+    )
+
+
 def without_idle_functions(description: Description) -> Description:
-    used = used_names(description.all_channels, description.functions)
+    used = used_names((*description.all_channels, *description.validation), description.functions)
     return dataclasses.replace(
         description, functions={n: f for n, f in description.functions.items() if n in used}
     )

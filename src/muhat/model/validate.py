@@ -12,13 +12,17 @@ from muhat.core.formula import functions_in_order, names_in, quoted
 from muhat.core.parameters import Gaussian, components, validate_parameter
 from muhat.model.description import SCHEMES, Channel, Correlation, Description, Sample
 from muhat.model.size import Tally
+from muhat.model.usage import with_validation_inside
 
 MAX_YIELD = 1e30
 
 
 def validate(description: Description) -> None:
     if not description.all_channels:
-        raise InputError("The model has no channels.")
+        raise InputError(
+            "The model has no channels" + " to fit" * bool(description.validation) + "."
+        )
+    description = with_validation_inside(description)
     require_distinct("channel", (channel.name for channel in description.all_channels))
     Tally().add_model(description)
     sizes = {name: len(components(parts)) for name, parts in description.parameters.items()}

@@ -45,11 +45,10 @@ def _draw_yields(
     for channel in result.channels:
         prediction = channel.post_fit if fitted else channel.pre_fit
         samples, total = {s.name: s.bins for s in prediction.samples}, prediction.total
-        stacks.append(
-            Stack(
-                channel.name, channel.edges, channel.observed, samples, total.bins, total.bin_errors
-            )
+        stack = Stack(
+            channel.name, channel.edges, channel.observed, samples, total.bins, total.bin_errors
         )
+        stacks.append(stack._replace(is_fitted=channel.significance is None))
         signals |= {sample.name for sample in prediction.samples if sample.is_signal}
     draw_stacks(ax, stacks, signals, "Post-fit" if fitted else "Pre-fit", channels, log)
 
@@ -106,7 +105,7 @@ def fitted_data(
             partial(
                 post_fit,
                 yields(model, fixed=held),
-                channels=stacked if model.others else channels,
+                channels=stacked if model.others or model.description.validation else channels,
                 log=log,
             )
         )

@@ -86,6 +86,16 @@ def intervals(results: Sequence["Interval"], ax: Axes) -> None:
     draw_ranges(ax, rows, symbol(results[0].poi))
 
 
+@draws("Intervals", kind="summary", overlays=True)
+def several_intervals(results: Sequence[Any], ax: Axes) -> None:
+    rows = [
+        Range(symbol(i.poi) + f" ({result.method})" * (len(results) > 1), i.segments, i.estimate)
+        for group in zip(*(result.intervals for result in results), strict=True)
+        for i, result in zip(group, results, strict=True)
+    ]
+    draw_ranges(ax, rows, f"Estimate and {percent(results[0].intervals[0].cl)} interval")
+
+
 def draw_outline(ax: Axes, lines: Sequence[Floats], label: str, **look: Any) -> None:
     """Any number of lines, each as rows (x, y), under one label."""
     gap = np.full((1, 2), np.nan)

@@ -42,6 +42,10 @@ class Stack(NamedTuple):
     samples: Mapping[str, Floats]
     total: Floats
     error: Floats
+    is_fitted: bool = True
+
+    def title(self, length: int) -> str:
+        return as_typed(self.name, length) + " (validation)" * (not self.is_fitted)
 
 
 class _Layer(NamedTuple):
@@ -147,7 +151,7 @@ def _in_panels(ax: Axes, stacks: list[Stack], layers: list[_Layer], log: bool | 
         numbered: Floats = np.arange(-0.5, len(stack.total), dtype=float)
         edges = numbered if stack.edges is None else stack.edges
         lower = _draw(place, edges, [stack], layers, log)
-        place.set_title(as_typed(stack.name, 40), fontsize=10)
+        place.set_title(stack.title(40), fontsize=10)
         if stack.edges is None and len(stack.total) == 1:
             lower.set_xticks([])
             lower.xaxis.set_minor_locator(NullLocator())
@@ -165,7 +169,7 @@ def _side_by_side(
     slots = np.sqrt([len(stack.total) for stack in stacks])
     count = min(math.ceil(slots.sum() / _SLOTS_IN_A_ROW), math.ceil(len(stacks) / 4))
     rows = np.array_split(np.arange(len(stacks)), count)
-    longest = max(len(as_typed(stack.name, 36)) for stack in stacks)
+    longest = max(len(stack.title(36)) for stack in stacks)
     width = float(np.clip(3.5 + 0.3 * slots.sum() / count, 7.6, 16))
     resize(ax, width, count * ((4.6 if count == 1 else 3.8) + 0.05 * longest))
     places = panels(ax, count)
@@ -173,7 +177,7 @@ def _side_by_side(
         chosen, fences = [stacks[i] for i in row], np.append(0, np.cumsum(slots[row]))
         steps = [np.full(len(stacks[i].total), slots[i] / len(stacks[i].total)) for i in row]
         lower = _draw(place, np.append(0, np.cumsum(np.concatenate(steps))), chosen, layers, log)
-        names = [as_typed(stack.name, 36) for stack in chosen]
+        names = [stack.title(36) for stack in chosen]
         fits = len(row) * longest < 50
         slant: dict[str, Any] = (
             {} if fits else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

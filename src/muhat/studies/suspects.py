@@ -11,9 +11,9 @@ from muhat.core.arrays import Flags, Floats
 from muhat.core.parameters import Definitions, Poisson, components
 from muhat.core.result import number
 from muhat.model.description import Channel, Sample
+from muhat.model.variations import ONE_SIDED
 
 ROUNDING = 1e-3  # a smaller relative change counts as none
-ONE_SIDED = 0.01  # the weaker side's share of the stronger
 PLACEHOLDER = 1e-5  # events: files often write a tiny yield in place of zero
 FEW_EVENTS = 10
 NOISE_BINS = 5

@@ -1,6 +1,6 @@
 """Yields before and after the fit, with their uncertainties."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -12,6 +12,7 @@ from muhat.core.parameters import Values
 from muhat.core.result import UNEXPORTED, Result, Table, number, with_error
 from muhat.fitting.fit import Fit, fit
 from muhat.model.model import Model, description_of
+from muhat.model.usage import with_validation_inside
 
 MAX_ENTRIES = 200_000_000
 _STEP = 1e-3  # of a derivative, in errors
@@ -46,13 +47,19 @@ class Prediction:
 
 @dataclass(frozen=True)
 class ChannelYields:
-    """`observed` has a count for each bin. `edges` is None if the model does not know them."""
+    """`observed` has a count for each bin. `edges` is None if the model does not know them.
+
+    Only a validation region has a `significance`: that of its total count over the post-fit
+    prediction, in standard deviations. `bin_significances` has the same for each bin.
+    """
 
     name: str
     edges: Floats | None
     observed: Floats
     pre_fit: Prediction
     post_fit: Prediction
+    significance: float | None = None
+    bin_significances: Floats | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -84,7 +91,34 @@ def _table(channel: ChannelYields, place: int | None) -> Table:
     rows = [(name, before, after) for (name, before), (_, after) in pairs]
     count = number(channel.observed.sum() if place is None else channel.observed[place], 7)
     title = f"Yields in {channel.name}" + ("" if place is None else f", bin {place}")
-    return Table(title, ("sample", "pre-fit", "post-fit"), [*rows, ("data", count, count)])
+    rows.append(("data", count, count))
+    if (by_bin := channel.bin_significances) is not None:
+        title += " (validation, not fitted)"
+        z = channel.significance if place is None else by_bin[place]
+        rows.append(("significance", "", f"{z:+.2f}σ"))
+    return Table(title, ("sample", "pre-fit", "post-fit"), rows)
+
+
+def _significances(counts: Floats, means: Floats, errors: Floats) -> Floats:
+    """From the mid-p of each count, whose mean follows a gamma distribution of this width."""
+    from scipy import special
+
+    with np.errstate(all="ignore"):
+        shape = np.minimum((means / errors) ** 2, 1e10 * np.maximum(means, 1))
+        share, least = means / (means + shape), np.maximum(counts + np.array([[0], [1]]), 1e-300)
+        above = special.betainc(least, shape, share).mean(axis=0)
+        below = special.betaincc(least, shape, share).mean(axis=0)
+        z = np.where(above < below, -special.ndtri(above), special.ndtri(below))
+    return np.where(
+        means > 0, np.where(np.isinf(errors), 0.0, z), np.where(counts > 0, np.inf, 0.0)
+    )
+
+
+def _validated(channel: ChannelYields) -> ChannelYields:
+    counts, total = channel.observed, channel.post_fit.total
+    pairs = (counts, counts.sum()), (total.bins, total.value), (total.bin_errors, total.error)
+    z = _significances(*(np.append(*pair) for pair in pairs))
+    return replace(channel, significance=float(z[-1]), bin_significances=z[:-1])
 
 
 class _Quantities:
@@ -184,23 +218,28 @@ def _fitted_variances(quantities: _Quantities, best: Fit) -> Floats:
 def yields(model: Model, *, fixed: Values | None = None, by_bin: bool = False) -> Yields:
     """Each sample's yield and uncertainty, by channel and by bin, before and after the fit.
 
+    Validation regions are predicted from the fit to the other channels.
+
     fixed: values to hold, such as {"mu": 0} for the background-only fit. The pre-fit yields
         always use the start values, so that they still show the signal.
     by_bin: show a table for each bin. The result holds the bins either way.
     """
     if not description_of(model).channels and not model.predictions:
         raise InputError("A custom likelihood predicts no yields.")
-    quantities, best, start = _Quantities(model), fit(model, fixed=fixed), model.parameters.start
+    regions = {channel.name for channel in model.description.validation}
+    whole = Model(with_validation_inside(model.description)) if regions else model
+    quantities, best, start = _Quantities(whole), fit(model, fixed=fixed), model.parameters.start
     before = quantities.predictions(start, _prior_variances(quantities, start))
     after = quantities.predictions(best.values.vector, _fitted_variances(quantities, best))
     held = f"The post-fit uncertainties hold {', '.join(best.at_bound[:8])} at the bound."
+    channels = (
+        ChannelYields(channel.name, channel.edges, channel.observed, pre_fit, post_fit)
+        for channel, pre_fit, post_fit in zip(whole.predictions, before, after, strict=True)
+    )
     return Yields(
         method="linear-propagation",
         fixed={name: best.values[name] for name in fixed or {}},
-        channels=tuple(
-            ChannelYields(channel.name, channel.edges, channel.observed, *predictions)
-            for channel, *predictions in zip(model.predictions, before, after, strict=True)
-        ),
+        channels=tuple(_validated(c) if c.name in regions else c for c in channels),
         by_bin=by_bin,
         warnings=(*best.warnings, *[held] * bool(best.at_bound)),
     )

@@ -1,4 +1,4 @@
-"""Commands that write a file: convert, edit, combine, morph and merge."""
+"""Commands that write a file: convert, edit, treat, combine, morph and merge."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -38,11 +38,6 @@ def convert(
 def edit(
     model: LoadedModel,
     output: Output,
-    mask: Annotated[list[str] | None, repeatable("Leave channels out.", "CHANNEL")] = None,
-    drop: Annotated[list[str] | None, repeatable("Remove parameters.", "NAME")] = None,
-    bounds: Annotated[list[str] | None, repeatable("inf is allowed.", "NAME=LOW,HIGH")] = None,
-    free: Annotated[list[str] | None, repeatable("Release fixed parameters.", "NAME")] = None,
-    fix: Annotated[list[str] | None, repeatable("Hold parameters.", "NAME[=VALUE]")] = None,
     observed: Annotated[
         list[str] | None, repeatable("Other data, or CHANNEL=FILE.root:NAME.", "CHANNEL=N1,N2,...")
     ] = None,
@@ -57,26 +52,39 @@ def edit(
 ) -> Shown:
     """Save a changed copy of a model.
 
-    Changes are made in the order of the options below.
+    The options from --mask to --fix act first, and then those from --observed to --rename.
     """
 
-    held = {text: None for text in fix or [] if "=" not in text}
-    model = muhat.edit(
-        model,
-        mask=mask or (),
-        drop=drop or (),
-        bounds=assignments(bounds),  # type: ignore[arg-type]
-        free=free or (),
-        fix=held | assignments([text for text in fix or [] if "=" in text]),
-        observed={
-            name: _counts(name, text) for name, text in pairs(observed, "CHANNEL=DATA").items()
-        },
-    )
+    counts = {name: _counts(name, text) for name, text in pairs(observed, "CHANNEL=DATA").items()}
+    model = muhat.edit(model, observed=counts)
     values: Any = assignments(asimov) if asimov else None
     if post_fit:
         values = _fitted(model, values)
     names = pairs(rename, "OLD=NEW")
     return muhat.save(muhat.edit(model, asimov=values, poi=poi or (), rename=names), output)
+
+
+def treat(
+    model: LoadedModel,
+    output: Output,
+    rebin: Annotated[
+        list[str] | None,
+        repeatable("New edges, or the least background in a bin.", "CHANNEL=NUMBERS"),
+    ] = None,
+    smooth: Annotated[list[str] | None, repeatable("Smooth these shapes.", "NAME")] = None,
+    symmetrise: Annotated[list[str] | None, repeatable("Make these symmetric.", "NAME")] = None,
+    prune: Annotated[float | None, typer.Option(help="Drop effects below this share.")] = None,
+) -> Shown:
+    """Rebin, smooth, symmetrise or prune a model's templates."""
+    treatment = muhat.treat(
+        model,
+        rebin=assignments(rebin),
+        smooth=smooth or (),
+        symmetrise=symmetrise or (),
+        prune=prune,
+    )
+    muhat.save(treatment.model, output)
+    return treatment
 
 
 def combine(

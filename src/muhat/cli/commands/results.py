@@ -1,7 +1,7 @@
 """Fits, limits, tests, significances and intervals."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -103,7 +103,10 @@ def interval(
     *,
     method: Annotated[list[str], methods(_INTERVALS)] = ["auto"],
     cl: options.Level = ONE_SIGMA,
-    poi: Poi = None,
+    poi: Annotated[
+        list[str] | None,
+        options.repeatable("A name or glob. Default: the first of interest.", "NAME"),
+    ] = None,
     prior: options.Prior = None,
     priors: options.NuisancePriors,
     central: Annotated[
@@ -118,8 +121,12 @@ def interval(
     running: Running,
 ) -> Shown:
     """Measure a parameter, with an interval."""
+    from muhat.model.usage import matching
+
+    names = matching("parameter", poi or (), model.parameters.labels)
+    chosen: Any = names if len(names) > 1 else next(iter(names), None)
     compute = partial(
-        muhat.interval, model, cl=cl, poi=poi, prior=prior, priors=priors, central=central,
+        muhat.interval, model, cl=cl, poi=chosen, prior=prior, priors=priors, central=central,
         expected=expected, signal=signal, toys=toys, precision=precision, **running,
     )  # fmt: skip
     return compare(method, compute)

@@ -62,7 +62,7 @@ def confidence_region(
         tuple[str, str] | None, typer.Option(metavar="X Y", help="Default: the model's two.")
     ] = None,
     method: Annotated[list[str], methods("auto, profile or feldman-cousins.")] = ["auto"],
-    cl: options.Level = ONE_SIGMA,
+    cl: Annotated[list[float], repeatable("The confidence level.", "FLOAT")] = [ONE_SIGMA],
     range: Annotated[
         list[str] | None, repeatable("Of the grid. Default: around the region.", "NAME=LOW,HIGH")
     ] = None,
@@ -72,7 +72,8 @@ def confidence_region(
 ) -> Shown:
     """Find the joint confidence region of two parameters."""
     compute = partial(
-        muhat.confidence_region, model, pois, cl=cl, ranges=assignments(range), points=points,
-        toys=toys, **running,
+        muhat.confidence_region, model, pois, ranges=assignments(range), points=points, toys=toys,
+        **running,
     )  # fmt: skip
-    return compare(method, compute)
+    # The widest region comes first, since a plot shades the grid of the first.
+    return compare(method, compute, cl=sorted(set(cl), reverse=True))

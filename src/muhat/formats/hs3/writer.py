@@ -8,7 +8,7 @@ from muhat.core.errors import InputError, located
 from muhat.core.formula import filled, numeral, quoted
 from muhat.core.parameters import Gaussian, Parameters, Poisson, Uniform
 from muhat.core.version import __version__
-from muhat.formats.conversion import Conversion, accepted, sentences
+from muhat.formats.conversion import NO_VALIDATION, Conversion, accepted, sentences
 from muhat.formats.hs3.output import Entry, Output, span
 from muhat.formats.hs3.written_shapes import Parametric
 from muhat.formats.hs3.written_templates import Templates
@@ -67,6 +67,7 @@ def to_hs3(model: Model, *, approximate: bool = False) -> Conversion:
             for label, part in zip(parameters.labels, parameters.flat, strict=True)
             if isinstance(part.constraint, Poisson) and part.constraint.prior_power
         ],
+        NO_VALIDATION: [channel.name for channel in description.validation],
         "HS3 has no groups of parameters": list(description.groups),
     }
     return Conversion(

@@ -8,7 +8,7 @@ import numpy as np
 
 from muhat.core.errors import InputError
 from muhat.core.parameters import Gaussian, Parameter, Poisson, components
-from muhat.formats.conversion import Changes, Conversion, accepted, sentences
+from muhat.formats.conversion import NO_VALIDATION, Changes, Conversion, accepted, sentences
 from muhat.formats.pyhf_export import rewriting
 from muhat.formats.pyhf_export.linearising import linearised
 from muhat.formats.pyhf_export.modifiers import (
@@ -47,6 +47,7 @@ def to_pyhf(model: Model, *, approximate: bool = False) -> Conversion:
     description, roles = _restated(original, changes)
     losses: Changes = defaultdict(list)
     workspace = _workspace(description, roles, changes, losses)
+    losses[NO_VALIDATION] += [channel.name for channel in original.validation]
     losses[_NO_FLOORS] += floored_samples(original)
     return Conversion(
         **accepted(changes, approximate, "pyhf"),

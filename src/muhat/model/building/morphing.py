@@ -52,6 +52,8 @@ def morph(models: Mapping[float, Model], *, mass: float) -> Model:
     """The model at `mass`, from models of the same data at simulated masses."""
     below, above, weight = _neighbours(models, mass)
     near, far = templates_of(below, "Morphing"), templates_of(above, "Morphing")
+    if near.validation or far.validation:
+        raise InputError("Morph the models first, and then choose the validation regions.")
     if weight > 0.5:
         near, far, weight = far, near, 1 - weight
     channels, warnings = [], list(near.warnings)

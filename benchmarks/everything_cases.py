@@ -82,10 +82,10 @@ FUNCTIONS = {
     "to_pyhf": lambda g: m.to_pyhf(g.model),
     "to_hs3": lambda g: m.to_hs3(g.model),
     "coupling_formulas": lambda g: m.coupling_formulas(
-        {f"s{k}": {"kl": k} for k in range(3 + g.size // 10)}, ["1", "kl"]
+        {f"s{k}": {"kl": k} for k in range(3 + g.size.planes)}, ["1", "kl"]
     ),
     "eft_formulas": lambda g: m.eft_formulas(
-        ["sm", *(f"{kind}_c{k}" for kind in ("lin", "quad") for k in range(min(g.size, 400)))]
+        ["sm", *(f"{kind}_c{k}" for kind in ("lin", "quad") for k in range(g.size.planes))]
     ),
     "treat": lambda g: m.treat(g.model, smooth="*", symmetrise="*", prune=0.005),
     "check": lambda g: m.check(g.model),
